@@ -1,0 +1,71 @@
+"""The `jax` backend."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from isthmus.backend import Backend, Objective, Trainer
+from isthmus.graph import Array
+from isthmus.optimizer import Adam, AdamState
+from isthmus.parameters import Weights
+from isthmus_jax.ops import JaxOps
+from isthmus_jax.trainer import JaxTrainer
+
+
+class JaxBackend(Backend):
+    name = "jax"
+    spec_version = 1
+    packages = ("jax", "jraph", "dm-haiku", "optax", "numba")
+    static_shapes = True
+
+    def __init__(self, device: str | None = None, fused: bool = True) -> None:
+        super().__init__(device, fused)
+        platform, _, index = self.device.partition(":")
+        self._device = jax.local_devices(backend=platform)[int(index or 0)]
+        self.ops = JaxOps()
+
+    @classmethod
+    def devices(cls) -> list[str]:
+        platform = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())
+        accelerators = range(jax.local_device_count() if platform != "cpu" else 0)
+        return [f"{platform}:{index}" for index in accelerators] + ["cpu"]
+
+    def from_numpy(self, array: np.ndarray) -> Array:
+        return jax.device_put(
+            np.asarray(array, np.float32 if array.dtype.kind == "f" else None), self._device
+        )
+
+    def to_numpy(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = jax.jit(partial(function, self.ops))
+
+        def call(*trees: Any) -> Any:
+            # A GPU would otherwise multiply in TF32, which PyTorch doesn't.
+            with jax.default_device(self._device), jax.default_matmul_precision("highest"):
+                return compiled(*trees)
+
+        return call
+
+    def gradient(self, objective: Objective) -> Callable[[Weights, Any], tuple[Array, Any, dict[str, Array]]]:
+        def differentiate(ops: JaxOps, weights: Weights, inputs: Any) -> tuple[Array, Any, dict[str, Array]]:
+            (loss, rest), gradients = jax.value_and_grad(partial(objective, ops), has_aux=True)(
+                weights, inputs
+            )
+            return loss, rest, gradients
+
+        return self.compile(differentiate)
+
+    def trainer(
+        self,
+        objective: Objective,
+        weights: Weights,
+        trainable: Collection[str],
+        optimizer: Adam,
+        state: AdamState | None = None,
+    ) -> Trainer:
+        return JaxTrainer(JaxOps(trusted=True), self._device, objective, weights, trainable, optimizer, state)

@@ -1,0 +1,78 @@
+"""The portable path: `jax.numpy` and Jraph's segment operations, on any device and in any precision."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+
+from isthmus.graph import Array, check_range
+from isthmus.ops import Ops, Segments
+
+
+class JaxOps(Ops):
+    """`trusted` skips index checks, for batches that core has validated: they would stall a GPU."""
+
+    def __init__(self, trusted: bool = False) -> None:
+        self.trusted = trusted
+
+    def constant(self, value: np.ndarray, like: Array) -> Array:
+        return jnp.asarray(value, like.dtype)
+
+    def cast(self, x: Array, like: Array) -> Array:
+        return x.astype(like.dtype)
+
+    def exp(self, x: Array) -> Array:
+        return jnp.exp(x)
+
+    def log(self, x: Array) -> Array:
+        return jnp.log(x)
+
+    def sqrt(self, x: Array) -> Array:
+        return jnp.sqrt(x)
+
+    def where(self, condition: Array, chosen: Array | float, otherwise: Array | float) -> Array:
+        return jnp.where(condition, chosen, otherwise)
+
+    def sum(self, x: Array, axis: int) -> Array:
+        return jnp.sum(x, axis)
+
+    def concat(self, arrays: Sequence[Array], axis: int) -> Array:
+        return jnp.concatenate(arrays, axis)
+
+    def stop_gradient(self, x: Array) -> Array:
+        return jax.lax.stop_gradient(x)
+
+    def owners(self, counts: Array, total: int) -> Array:
+        ends = jnp.cumsum(counts)
+        return jnp.searchsorted(ends, jnp.arange(total), side="right", method="scan_unrolled")
+
+    def take(self, x: Array, indices: Array) -> Array:
+        if not indices.size:
+            return jnp.zeros((0, *x.shape[1:]), x.dtype)
+        return jnp.asarray(x).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def segment_sum(self, x: Array, segments: Segments) -> Array:
+        return jraph.segment_sum(x, segments.ids, segments.size)
+
+    def segment_max(self, x: Array, segments: Segments) -> Array:
+        filled = self.segment_count(segments, segments.ids) > 0
+        peak = jraph.segment_max(x, segments.ids, segments.size)
+        return jnp.where(filled.reshape((segments.size,) + (1,) * (x.ndim - 1)), peak, 0)
+
+    def checked(self, indices: Array, limit: int, what: str) -> Array:
+        if self.trusted or not indices.size:
+            return indices
+        if not isinstance(indices, jax.core.Tracer):
+            return super().checked(np.asarray(indices), limit, what)
+
+        def on_host(values: np.ndarray) -> np.ndarray:
+            check_range(np.asarray(values), limit, what)
+            return values
+
+        def fail(values: Array) -> Array:
+            return jax.pure_callback(on_host, jax.typeof(values), values, vmap_method="sequential")
+
+        # XLA clamps a bad index in silence. Only a batch that holds one goes back to Python, to raise.
+        return jax.lax.cond(jnp.any((indices < 0) | (indices >= limit)), fail, lambda values: values, indices)

@@ -1,0 +1,63 @@
+"""The `pyg` backend."""
+
+from collections.abc import Callable, Collection
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from isthmus.backend import Backend, Objective, Trainer
+from isthmus.optimizer import Adam, AdamState
+from isthmus.parameters import Weights
+from isthmus_pyg.ops import TorchOps
+from isthmus_pyg.trainer import TorchTrainer, gradients
+
+if find_spec("torch_geometric") is None:  # It is imported only when needed, which is too late to say so.
+    raise ModuleNotFoundError("No module named 'torch_geometric'", name="torch_geometric")
+
+
+class PygBackend(Backend):
+    name = "pyg"
+    spec_version = 1
+    packages = ("torch", "torch-geometric", "numba")
+
+    def __init__(self, device: str | None = None, fused: bool = True) -> None:
+        super().__init__(device, fused)
+        self.ops = TorchOps()
+
+    @classmethod
+    def devices(cls) -> list[str]:
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["cpu"]
+
+    def from_numpy(self, array: np.ndarray) -> Tensor:
+        dtype = np.float32 if array.dtype.kind == "f" else None
+        return torch.from_numpy(np.require(array, dtype, ["C", "W", "E"])).to(self.device)
+
+    def to_numpy(self, array: Tensor) -> np.ndarray:
+        return array.numpy(force=True)
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return torch.no_grad()(super().compile(function))
+
+    def gradient(
+        self, objective: Objective
+    ) -> Callable[[Weights, Any], tuple[Tensor, Any, dict[str, Tensor]]]:
+        @torch.enable_grad()
+        def differentiate(weights: Weights, inputs: Any) -> tuple[Tensor, Any, dict[str, Tensor]]:
+            leaves = {name: value.detach().requires_grad_() for name, value in self.put(weights).items()}
+            loss, rest = objective(self.ops, leaves, self.put(inputs))
+            return loss.detach(), rest, dict(zip(leaves, gradients(loss, leaves.values()), strict=True))
+
+        return differentiate
+
+    def trainer(
+        self,
+        objective: Objective,
+        weights: Weights,
+        trainable: Collection[str],
+        optimizer: Adam,
+        state: AdamState | None = None,
+    ) -> Trainer:
+        return TorchTrainer(self, objective, weights, trainable, optimizer, state)

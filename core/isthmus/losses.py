@@ -1,0 +1,61 @@
+"""Losses, written over the operations so that every backend shares them.
+
+A loss maps outputs and labels to one value for each label. Labels are float32 `[graphs, tasks]`, with
+NaN for a missing label and for padding; a multi-class task has one column, the class's index.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from isthmus.backend import Objective
+from isthmus.graph import Array, GraphBatch
+from isthmus.model import Model
+from isthmus.ops import Ops
+from isthmus.schema import Schema
+
+Loss: TypeAlias = Callable[[Ops, Array, Array], Array]
+
+
+def binary_cross_entropy(ops: Ops, logits: Array, labels: Array) -> Array:
+    # One test picks both branches, so the gradient is right at a logit of exactly zero too.
+    positive = logits > 0
+    softplus = ops.where(positive, logits, 0.0) + ops.log(1 + ops.exp(ops.where(positive, -logits, logits)))
+    return softplus - logits * labels
+
+
+def softmax_cross_entropy(ops: Ops, logits: Array, labels: Array) -> Array:
+    peak = ops.stop_gradient(logits)
+    while (classes := peak.shape[1]) > 1:
+        left, right = peak[:, : (classes + 1) // 2], peak[:, classes // 2 :]
+        peak = ops.where(left > right, left, right)
+    shifted = logits - peak
+    chosen = ops.where(labels == ops.constant(np.arange(logits.shape[1]), labels), shifted, 0.0)
+    return (ops.log(ops.sum(ops.exp(shifted), 1)) - ops.sum(chosen, 1))[:, None]
+
+
+def squared_error(ops: Ops, outputs: Array, labels: Array) -> Array:
+    return (outputs - labels) * (outputs - labels)
+
+
+def mean_loss(ops: Ops, loss: Loss, outputs: Array, labels: Array) -> Array:
+    """The mean of `loss` over the labels that are present, or zero if none is."""
+    present = labels == labels
+    # The loss never sees a NaN: masking it afterwards would still poison the gradient.
+    each = ops.where(present, loss(ops, outputs, ops.where(present, labels, 0.0)), 0.0)
+    count = ops.sum_over_workers(ops.sum(ops.cast(present, outputs).reshape((-1,)), 0))
+    return ops.sum_over_workers(ops.sum(each.reshape((-1,)), 0)) / ops.where(count > 0, count, 1.0)
+
+
+def training_objective(model: Model, schema: Schema, loss: Loss) -> Objective:
+    """The objective that a trainer minimises. Its inputs are a batch and that batch's labels."""
+
+    def objective(
+        ops: Ops, weights: dict[str, Array], inputs: tuple[GraphBatch, Array]
+    ) -> tuple[Array, dict[str, Array]]:
+        batch, labels = inputs
+        outputs, state = model.apply(ops, schema, weights, batch, training=True)
+        return mean_loss(ops, loss, outputs, labels), state
+
+    return objective

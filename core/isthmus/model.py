@@ -1,0 +1,93 @@
+"""The model contract: a frozen config, the parameters that it declares, and a pure forward function."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from isthmus.errors import IsthmusError
+from isthmus.graph import Array, GraphBatch, check_columns, size_of
+from isthmus.ops import Edges, Linear, Norm, Ops, Segments, Statistics
+from isthmus.parameters import Param, Weights, draw_weights
+from isthmus.schema import Encoding, Schema
+
+
+class Graph:
+    """A batch as a model sees it, with the indices that all its layers share."""
+
+    def __init__(self, ops: Ops, batch: GraphBatch, schema: Schema) -> None:
+        self.batch, self.schema, self.size = batch, schema, size_of(batch)
+        self._ops = ops
+
+    @cached_property
+    def edges(self) -> Edges:
+        return self._ops.edges(self.batch.senders, self.batch.receivers, self.size.nodes, self.size.nodes)
+
+    @cached_property
+    def node_graph(self) -> Segments:
+        """The graph that each node belongs to."""
+        return self._ops.segments(self._ops.owners(self.batch.n_node, self.size.nodes), self.size.graphs)
+
+    @cached_property
+    def edge_graph(self) -> Segments:
+        """The graph that each edge belongs to."""
+        return self._ops.segments(self._ops.owners(self.batch.n_edge, self.size.edges), self.size.graphs)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The weights of one forward pass, by name, and the state that the pass leaves behind."""
+
+    weights: Mapping[str, Array]
+    training: bool
+    updates: dict[str, Array] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.weights[name]
+
+    def linear(self, name: str) -> Linear:
+        return Linear(self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"))
+
+    def norm(self, name: str) -> Norm:
+        running = Statistics(self[f"{name}.mean"], self[f"{name}.variance"])
+        return Norm(self[f"{name}.scale"], self[f"{name}.shift"], running)
+
+    def update_norm(self, name: str, running: Statistics) -> None:
+        if self.training:
+            self.updates[f"{name}.mean"], self.updates[f"{name}.variance"] = running
+
+
+class Model(ABC):
+    """Subclass it as a frozen dataclass. Its fields are its settings, and must be JSON values."""
+
+    @abstractmethod
+    def parameters(self, schema: Schema) -> dict[str, Param]: ...
+
+    @abstractmethod
+    def forward(self, ops: Ops, scope: Scope, graph: Graph) -> Array:
+        """The outputs, `[graphs, schema.outputs]`."""
+
+    def encoding(self) -> Encoding | None:
+        """The structural encoding that `forward` reads from the batch, if any."""
+        return None
+
+    def init(self, schema: Schema, seed: int = 0) -> Weights:
+        return draw_weights(self.parameters(schema), seed)
+
+    def apply(
+        self,
+        ops: Ops,
+        schema: Schema,
+        weights: Mapping[str, Array],
+        batch: GraphBatch,
+        training: bool = False,
+    ) -> tuple[Array, dict[str, Array]]:
+        """The outputs, and the new value of each piece of state that the pass changed."""
+        check_columns(batch, schema)
+        if (encoding := self.encoding()) and batch.encoding.shape[1] != encoding.size:
+            raise IsthmusError(
+                f"the model needs a {encoding.kind} encoding of {encoding.size} columns, "
+                f"but the batch's has {batch.encoding.shape[1]}"
+            )
+        scope = Scope(weights, training)
+        return self.forward(ops, scope, Graph(ops, batch, schema)), scope.updates
