@@ -1,0 +1,27 @@
+"""Score a run on a data set.
+
+On the run's own data, this scores its saved test split. On other data it scores every graph, and
+counts those that were in the training set.
+"""
+
+import json
+from argparse import ArgumentParser, Namespace
+
+from isthmus.cli import options
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_run(parser)
+    options.add_data(parser)
+    options.add_backend(parser)
+    options.add_json(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from dataclasses import asdict
+
+    from isthmus.training import load_run
+
+    evaluation = load_run(arguments.run).evaluate(arguments.data, arguments.backend)
+    print(json.dumps(asdict(evaluation), indent=2) if arguments.json else evaluation)
+    return 0

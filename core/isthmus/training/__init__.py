@@ -1,0 +1,7 @@
+"""Training, and the runs that it makes."""
+
+from isthmus.training.evaluation import Evaluation
+from isthmus.training.fitting import fit
+from isthmus.training.run import Run, load_run
+
+__all__ = ["Evaluation", "Run", "fit", "load_run"]

@@ -1,0 +1,111 @@
+"""Training settings, and the recipes that name a model together with them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from isthmus.errors import IsthmusError
+from isthmus.model import Model
+from isthmus.models.settings import require_at_least
+from isthmus.optimizer import Schedule
+from isthmus.registry import model_class
+from isthmus.training.provenance import registered_name
+from isthmus.training.settings import settings_of, updated
+
+SPLIT_SETTINGS = ("split", "split_seed", "valid_fraction", "test_fraction")
+
+
+@dataclass(frozen=True)
+class Training:
+    epochs: int = 50
+    steps: int | None = None  # If given, it sets the length of the run instead of `epochs`.
+    batch_size: int = 32
+    max_nodes: int = 32_768  # A batch ends early rather than pass either bound.
+    max_edges: int = 131_072
+    shuffle: bool = True
+    lr: float = 1e-3
+    weight_decay: float = 0.0  # Above zero, Adam becomes AdamW.
+    schedule: Literal["constant", "step", "cosine"] = "cosine"
+    decay_epochs: int | None = None  # Between the step schedule's drops; by default, the whole run.
+    decay_factor: float = 0.5
+    split: Literal["random", "ordered"] = "random"
+    split_seed: int = 0  # Apart from the run's seed, so that runs of any seed share one test split.
+    valid_fraction: float = 0.1
+    test_fraction: float = 0.1
+
+    def __post_init__(self) -> None:
+        optional = [name for name in ("steps", "decay_epochs") if getattr(self, name) is not None]
+        require_at_least(self, 1, "epochs", "batch_size", "max_nodes", "max_edges", *optional)
+        require_at_least(self, 0, "split_seed")
+        for name in ("lr", "weight_decay", "decay_factor", "valid_fraction", "test_fraction"):
+            if not 0 <= (value := getattr(self, name)) < math.inf:
+                raise IsthmusError(f"{name} must be finite and not negative, not {value}")
+        if self.lr == 0:
+            raise IsthmusError("lr must be above zero")
+        if self.valid_fraction + self.test_fraction >= 1:
+            raise IsthmusError("valid_fraction and test_fraction must add up to less than 1")
+        if self.decay_epochs and self.schedule != "step":
+            raise IsthmusError(f"decay_epochs needs schedule=step, but the schedule is {self.schedule}")
+
+    def rate(self, epoch: int, step: int, total_steps: int) -> float:
+        """The learning rate at this epoch and step of the run, both counted from zero."""
+        if self.decay_epochs:
+            return Schedule(self.lr, self.schedule, self.decay_epochs, self.decay_factor)(epoch)
+        return Schedule(self.lr, self.schedule, total_steps, self.decay_factor)(step)
+
+
+class Recipe(NamedTuple):
+    model: str
+    training: Training
+
+
+RECIPES = {
+    "dgl-tutorial": Recipe("graph-transformer", Training(batch_size=256, schedule="step")),
+    "jraph-tutorial": Recipe(
+        "graph-network",
+        Training(
+            steps=500,
+            batch_size=1,
+            shuffle=False,
+            lr=1e-4,
+            schedule="constant",
+            split="ordered",
+            valid_fraction=0.0,
+            test_fraction=38 / 188,
+        ),
+    ),
+}
+_DEFAULT = Recipe("graph-network", Training())
+_MODEL_DEFAULTS = {"graph-transformer": RECIPES["dgl-tutorial"]}
+
+
+def resolve(
+    recipe: str | None, model: str | Model | None, settings: Mapping[str, Any], options: Mapping[str, Any]
+) -> tuple[Model, Training]:
+    """The recipe's model and training, overridden by `model`, then `settings`, then the `options` given."""
+    if recipe is not None and recipe not in RECIPES:
+        raise IsthmusError(f"unknown recipe {recipe!r}; choose from {', '.join(RECIPES)}")
+    if model is None:
+        model = (RECIPES[recipe] if recipe else _DEFAULT).model
+    if isinstance(model, str):
+        model = model_class(model)()
+    if not isinstance(model, Model):
+        raise IsthmusError(f"model must be a name or an instance of isthmus.Model, not {model!r}")
+    chosen = RECIPES[recipe] if recipe else _MODEL_DEFAULTS.get(registered_name(model) or "", _DEFAULT)
+
+    model_keys = list(settings_of(model))
+    # `steps` is left to its own option, because a model may have steps of message passing.
+    training_keys = [key for key in settings_of(chosen.training) if key not in (*model_keys, "steps")]
+    if unknown := [key for key in settings if key not in model_keys + training_keys]:
+        raise IsthmusError(
+            f"unknown setting {', '.join(map(repr, unknown))}; the model has "
+            f"{', '.join(model_keys) or 'none'}; training has {', '.join(training_keys)}"
+        )
+    changes = {key: value for key, value in settings.items() if key in training_keys}
+    changes |= {key: value for key, value in options.items() if value is not None}
+    if "epochs" in changes and "steps" in changes:
+        raise IsthmusError("give epochs or steps, not both")
+    training = replace(chosen.training, steps=None) if "epochs" in changes else chosen.training
+    model = updated(model, {key: value for key, value in settings.items() if key in model_keys})
+    return model, updated(training, changes)
