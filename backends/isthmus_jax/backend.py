@@ -12,6 +12,7 @@ from isthmus.graph import Array
 from isthmus.optimizer import Adam, AdamState
 from isthmus.parameters import Weights
 from isthmus_jax.ops import JaxOps
+from isthmus_jax.paths import choose_ops, why_not_fused
 from isthmus_jax.trainer import JaxTrainer
 
 
@@ -25,13 +26,16 @@ class JaxBackend(Backend):
         super().__init__(device, fused)
         platform, _, index = self.device.partition(":")
         self._device = jax.local_devices(backend=platform)[int(index or 0)]
-        self.ops = JaxOps()
+        self.ops = choose_ops(fused=not self.why_portable)
 
     @classmethod
     def devices(cls) -> list[str]:
         platform = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())
         accelerators = range(jax.local_device_count() if platform != "cpu" else 0)
         return [f"{platform}:{index}" for index in accelerators] + ["cpu"]
+
+    def why_not_fused(self) -> str | None:
+        return why_not_fused(self.device)
 
     def from_numpy(self, array: np.ndarray) -> Array:
         return jax.device_put(
@@ -68,4 +72,5 @@ class JaxBackend(Backend):
         optimizer: Adam,
         state: AdamState | None = None,
     ) -> Trainer:
-        return JaxTrainer(JaxOps(trusted=True), self._device, objective, weights, trainable, optimizer, state)
+        ops = JaxOps(trusted=True) if self.why_portable else self.ops
+        return JaxTrainer(ops, self._device, objective, weights, trainable, optimizer, state)

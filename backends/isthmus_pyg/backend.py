@@ -11,7 +11,7 @@ from torch import Tensor
 from isthmus.backend import Backend, Objective, Trainer
 from isthmus.optimizer import Adam, AdamState
 from isthmus.parameters import Weights
-from isthmus_pyg.ops import TorchOps
+from isthmus_pyg.paths import choose_ops, why_not_fused
 from isthmus_pyg.trainer import TorchTrainer, gradients
 
 if find_spec("torch_geometric") is None:  # It is imported only when needed, which is too late to say so.
@@ -25,11 +25,14 @@ class PygBackend(Backend):
 
     def __init__(self, device: str | None = None, fused: bool = True) -> None:
         super().__init__(device, fused)
-        self.ops = TorchOps()
+        self.ops = choose_ops(fused=not self.why_portable)
 
     @classmethod
     def devices(cls) -> list[str]:
         return [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["cpu"]
+
+    def why_not_fused(self) -> str | None:
+        return why_not_fused(self.device)
 
     def from_numpy(self, array: np.ndarray) -> Tensor:
         dtype = np.float32 if array.dtype.kind == "f" else None

@@ -13,8 +13,8 @@ from isthmus.ops import Linear, Ops, Segments
 class TorchOps(Ops):
     """Where torch-scatter is installed, segments are sorted once and summed by its `segment_csr`."""
 
-    def __init__(self) -> None:
-        self.uses_torch_scatter = find_spec("torch_scatter") is not None
+    def __init__(self, torch_scatter: bool = True) -> None:
+        self.uses_torch_scatter = torch_scatter and find_spec("torch_scatter") is not None
 
     def constant(self, value: np.ndarray, like: Tensor) -> Tensor:
         return torch.tensor(value, dtype=like.dtype, device=like.device)

@@ -70,7 +70,7 @@ class Backend(ABC):
 
     def fused_operations(self) -> frozenset[str]:
         """The names of the operations that this instance has so far run on fused kernels."""
-        return frozenset()
+        return frozenset(self.ops.fused)
 
     @abstractmethod
     def from_numpy(self, array: np.ndarray) -> Array:

@@ -58,6 +58,9 @@ class Norm(NamedTuple):
 
 
 class Ops(ABC):
+    fused: frozenset[str] = frozenset()
+    """The names of the operations that this instance has so far run on fused kernels."""
+
     # Primitives: arrays and dense algebra.
 
     @abstractmethod
@@ -119,9 +122,7 @@ class Ops(ABC):
         return Segments(self.checked(ids, size, "node or segment index"), size)
 
     def edges(self, senders: Array, receivers: Array, sources: int, targets: int) -> Edges:
-        if len(senders.shape) != 1 or senders.shape != receivers.shape:
-            shapes = f"{tuple(senders.shape)} and {tuple(receivers.shape)}"
-            raise IsthmusError(f"senders and receivers must be vectors of one length, not {shapes}")
+        check_edges(senders, receivers)
         return Edges(self.segments(senders, sources), self.segments(receivers, targets))
 
     def fuse(self, block: Callable[..., Result], *arguments: Any) -> Result:
@@ -248,6 +249,12 @@ class Ops(ABC):
         scores = self.sddmm(q, k, edges) * q.shape[2] ** -0.5
         scores = scores if bias is None else scores + bias
         return self.spmm(self.segment_softmax(scores, edges.receivers), v, edges)
+
+
+def check_edges(senders: Array, receivers: Array) -> None:
+    if len(senders.shape) != 1 or senders.shape != receivers.shape:
+        shapes = f"{tuple(senders.shape)} and {tuple(receivers.shape)}"
+        raise IsthmusError(f"senders and receivers must be vectors of one length, not {shapes}")
 
 
 def check_attention(q: Array, k: Array, v: Array) -> None:

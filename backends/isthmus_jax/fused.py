@@ -1,0 +1,48 @@
+"""Runs fused programs under JAX's transformations."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+
+from isthmus.graph import Array
+from isthmus_jax import ffi
+from isthmus_jax.ops import JaxOps
+from isthmus_kernels.fused import FusedOps, Request
+from isthmus_kernels.program import Program
+
+# Work is split for the cores that this process may use, and run by as many threads as XLA has.
+_THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+jax.tree_util.register_static(Program)  # It travels from the forward pass to the backward with the residuals.
+
+
+class FusedJaxOps(FusedOps, JaxOps):
+    def execute(self, request: Request, arrays: list[Array]) -> tuple[Program, Sequence[Array]] | None:
+        if (plain := request.program([False] * len(arrays))) is None:
+            return None
+
+        @jax.custom_vjp
+        def fused(*inputs: Array) -> list[Array]:
+            return ffi.run(plain.launch(False, request.dims, _THREADS), list(inputs))[:-1]
+
+        def forward(*primals: CustomVJPPrimal) -> tuple[list[Array], Any]:
+            program = request.program([primal.perturbed for primal in primals])
+            assert program is not None  # Whether a block is fusable doesn't depend on its gradients.
+            inputs = [primal.value for primal in primals]
+            *outputs, saved = ffi.run(program.launch(False, request.dims, _THREADS), inputs)
+            ends = [*inputs, *outputs]
+            return outputs, (program, [ends[index] for index in program.kept], saved)
+
+        def backward(residuals: Any, seeds: list[Any]) -> tuple[Array | None, ...]:
+            program, kept, saved = residuals
+            given = [seeds[index] for index in program.differentiable]
+            given = [jax.numpy.zeros(s.shape, s.dtype) if isinstance(s, SymbolicZero) else s for s in given]
+            gradients = ffi.run(program.launch(True, request.dims, _THREADS), [*kept, *given, saved])
+            return tuple(map(dict(zip(program.receiving, gradients, strict=True)).get, range(count)))
+
+        count = len(arrays)
+        fused.defvjp(forward, backward, symbolic_zeros=True)
+        return plain, fused(*arrays)

@@ -1,0 +1,123 @@
+"""Matrix products of tall matrices and small weights, and elementwise kernels.
+
+A BLAS call would pass over memory again for each bias, residual and ReLU, and bring its own threads.
+"""
+
+from typing import Any
+
+from isthmus_kernels.cpu.compiler import OK, In, Kernel, Out, Share, Whole, WholeOut, inline
+from isthmus_kernels.cpu.memory import at, present
+from isthmus_kernels.cpu.vector import LANES, load_first, prefetch, splat, store_first, where
+
+PANEL = max(16, 2 * LANES)
+"""The columns in one block of a product. Six rows of them fill most of the CPU's registers."""
+
+
+@inline
+def _block(a: Any, across: int, along: int, last: int, b: Any, width: int, depth: int, columns: int) -> Any:
+    """Six rows of `a @ b`, where `a[i, k]` is at `i * across + k * along`. Rows past `last` repeat it."""
+    a1, a2, a3 = at(a, min(1, last) * across), at(a, min(2, last) * across), at(a, min(3, last) * across)
+    a4, a5 = at(a, min(4, last) * across), at(a, min(5, last) * across)
+    c0 = c1 = c2 = c3 = c4 = c5 = splat(0.0, PANEL)
+    for k in range(depth):
+        row, i = load_first(b, k * width, columns, PANEL), k * along
+        c0, c1, c2 = c0 + a[i] * row, c1 + a1[i] * row, c2 + a2[i] * row
+        c3, c4, c5 = c3 + a3[i] * row, c4 + a4[i] * row, c5 + a5[i] * row
+    return c0, c1, c2, c3, c4, c5
+
+
+@Kernel
+def linear(
+    rows: int, first: int, x: In, weight: Whole, bias: Whole, residual: In, gate: In, y: Out,
+    depth: int, width: int, relu: int,
+) -> int:  # fmt: skip
+    """`y = x @ weight + bias + residual`; then zero where `gate`, or with `relu` `y` itself, is at most 0."""
+    for row in range(0, rows, 6):
+        for column in range(0, width, PANEL):
+            columns, corner = width - column, row * width + column
+            for i in range(6):
+                prefetch(y, corner + i * width)
+                prefetch(x, (row + 6 + i) * depth + column)
+            a, b = at(x, row * depth), at(weight, column)
+            if columns >= PANEL:  # A constant count takes the test for a partial panel out of the loop.
+                block = _block(a, depth, 1, rows - row - 1, b, width, depth, PANEL)
+            else:
+                block = _block(a, depth, 1, rows - row - 1, b, width, depth, columns)
+            offset = load_first(bias, column, columns, PANEL) if present(bias) else splat(0.0, PANEL)
+            for i in range(6):
+                if row + i < rows:
+                    total, place = block[i] + offset, corner + i * width
+                    if present(residual):
+                        total += load_first(residual, place, columns, PANEL)
+                    if present(gate):
+                        total = where(load_first(gate, place, columns, PANEL) <= 0, 0, total)
+                    if relu:
+                        total = where(total <= 0, 0, total)
+                    store_first(y, place, columns, total)
+    return OK
+
+
+@inline
+def _add_to(total: Any, place: int, columns: int, first: int, value: Any) -> None:
+    store_first(total, place, columns, value if first else value + load_first(total, place, columns, PANEL))
+
+
+@Kernel
+def weight_gradient(rows: int, first: int, x: In, dy: In, share: Share, inputs: int, width: int) -> int:
+    """`share += x.T @ dy`, five rows at a time, which wastes less than six on the usual widths."""
+    for column in range(0, width, PANEL):
+        columns = width - column
+        for row in range(0, inputs, 5):
+            a, b = at(x, row), at(dy, column)
+            if columns >= PANEL and inputs - row >= 5:
+                block = _block(a, 1, inputs, 4, b, width, rows, PANEL)[:5]
+            else:
+                block = _block(a, 1, inputs, inputs - row - 1, b, width, rows, columns)[:5]
+            for i in range(5):
+                if row + i < inputs:
+                    _add_to(share, (row + i) * width + column, columns, first, block[i])
+    return OK
+
+
+@Kernel
+def bias_gradient(rows: int, first: int, dy: In, share: Share, width: int) -> int:
+    for column in range(0, width, PANEL):
+        total = splat(0.0, PANEL)
+        for row in range(rows):
+            total += load_first(dy, row * width + column, width - column, PANEL)
+        _add_to(share, column, width - column, first, total)
+    return OK
+
+
+@Kernel
+def sum_shares(rows: int, first: int, shares: Whole, total: WholeOut, tasks: int, size: int) -> int:
+    """Add the tasks' shares in order, so that the sum doesn't depend on which thread took which."""
+    for place in range(0, size, PANEL):
+        value = splat(0.0, PANEL)
+        for task in range(tasks):
+            value += load_first(shares, task * size + place, size - place, PANEL)
+        store_first(total, place, size - place, value)
+    return OK
+
+
+@Kernel
+def transpose(rows: int, first: int, matrix: Whole, flipped: WholeOut, height: int, width: int) -> int:
+    for top in range(0, height, 16):
+        for column in range(width):
+            for row in range(top, min(top + 16, height)):
+                flipped[column * height + row] = matrix[row * width + column]
+    return OK
+
+
+@Kernel
+def add(rows: int, first: int, a: In, b: In, gate: In, y: Out, width: int) -> int:
+    """`y = a + b`, or `a` alone; then zero where `gate` is at most 0. ReLU is `a` gated by itself."""
+    size = rows * width
+    for place in range(0, size, PANEL):
+        total = load_first(a, place, size - place, PANEL)
+        if present(b):
+            total += load_first(b, place, size - place, PANEL)
+        if present(gate):
+            total = where(load_first(gate, place, size - place, PANEL) <= 0, 0, total)
+        store_first(y, place, size - place, total)
+    return OK

@@ -1,0 +1,98 @@
+"""Runs fused programs under autograd, on PyTorch's own OpenMP threads."""
+
+import array
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from isthmus.errors import IsthmusError
+from isthmus_kernels.cpu import runner
+from isthmus_kernels.fused import OUT_OF_RANGE, FusedOps, Request
+from isthmus_kernels.program import Program
+from isthmus_pyg import buffers
+from isthmus_pyg.ops import TorchOps
+from isthmus_pyg.threads import run_on_threads
+
+
+def _run(
+    program: Program, backward: bool, dims: tuple[int, ...], threads: int, given: Sequence[Tensor]
+) -> list[Tensor]:
+    code, wanted = program.launch(backward, dims, threads)
+    results = [buffers.empty(*each) for each in wanted]
+    job = array.array("q", [0] * runner.TOTAL)
+    job.extend([code[runner.TASKS], 0, code.ctypes.data, *(each.data_ptr() for each in (*given, *results))])
+    run_on_threads(runner.work.address, job.buffer_info()[0], int(code[runner.WORKERS]))
+    if job[runner.STATUS]:
+        raise IsthmusError(OUT_OF_RANGE)
+    return results[:-1]
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, request: Request, program: Program, *inputs: Tensor) -> tuple[Tensor, ...]:
+        context.call = request, program, torch.get_num_threads()
+        *outputs, saved = _run(program, False, request.dims, context.call[2], inputs)
+        kept = [outputs[index - len(inputs)] for index in program.kept if index >= len(inputs)]
+        context.save_for_backward(saved, *inputs, *kept)
+        context.mark_non_differentiable(
+            *(y for i, y in enumerate(outputs) if i not in program.differentiable)
+        )
+        context.set_materialize_grads(len(program.differentiable) > 1)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(context: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
+        request, program, threads = context.call
+        count = len(context.needs_input_grad) - 2
+        saved, *ends = context.saved_tensors
+        seeds = tuple(seeds[index] for index in program.differentiable)
+        gradients: Sequence[Tensor | None]
+        if seeds[0] is None:
+            gradients = [None] * len(program.receiving)
+        elif torch.is_grad_enabled():
+            gradients = _differentiable_gradients(request, program, ends[:count], seeds)
+        else:
+            kept = [ends[index] for index in program.kept if index < count] + ends[count:]
+            gradients = _run(program, True, request.dims, threads, [*kept, *map(_plain, seeds), saved])
+        found = dict(zip(program.receiving, gradients, strict=True))
+        return None, None, *map(found.get, range(count))
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    """The tensor with its values laid out in memory as they read."""
+    return tensor.contiguous().resolve_neg()
+
+
+def _differentiable_gradients(
+    request: Request, program: Program, inputs: Sequence[Tensor], seeds: Sequence[Tensor]
+) -> Sequence[Tensor | None]:
+    """The backward kernels have no gradients, so `create_graph` repeats the block on the portable path."""
+    # Views keep one input's gradient apart from another's where they are the same tensor, or related.
+    inputs = [x.view_as(x) for x in inputs]
+    outputs = program.outputs_in(request.block(TorchOps(torch_scatter=False), *request.arguments(inputs)))
+    return torch.autograd.grad(
+        [outputs[index] for index in program.differentiable],
+        [inputs[index] for index in program.receiving],
+        seeds,
+        create_graph=True,
+        allow_unused=True,
+    )
+
+
+class FusedTorchOps(FusedOps, TorchOps):
+    def __init__(self) -> None:
+        super().__init__()
+        self.uses_torch_scatter = False  # Segments carry the kernels' sort instead.
+
+    def execute(self, request: Request, arrays: list[Tensor]) -> tuple[Program, Sequence[Tensor]] | None:
+        if not all(isinstance(x, Tensor) and x.is_cpu and x.layout is torch.strided for x in arrays):
+            return None
+        recording = torch.is_grad_enabled()
+        if (program := request.program([recording and x.requires_grad for x in arrays])) is None:
+            return None
+        inputs = list(map(_plain, arrays))
+        if program.differentiable:
+            return program, _Fused.apply(request, program, *inputs)
+        return program, _run(program, False, request.dims, torch.get_num_threads(), inputs)[:-1]
