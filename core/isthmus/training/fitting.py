@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from isthmus.backend import Backend
+from isthmus.data import Dataset
 from isthmus.errors import IsthmusError
 from isthmus.losses import Loss, training_objective
 from isthmus.model import Model
@@ -57,6 +58,7 @@ def fit(
         folder.check_destination(out, overwrite)
 
     dataset = as_dataset(data)
+    _require_finite(dataset)
     unused = [key for key in SPLIT_SETTINGS if key in settings and key not in settings_of(model)]
     if unused and dataset.splits is not None:
         raise IsthmusError(f"{dataset.name} has an official split, so {', '.join(unused)} can't be set")
@@ -96,3 +98,18 @@ def fit(
     if out is not None:
         run.save(out, overwrite)
     return run
+
+
+def _require_finite(dataset: Dataset) -> None:
+    """Checked first, or a bad graph in the test split would fail the run only after all its training."""
+    graphs = dataset.graphs
+    for kind, values, counts in (
+        ("node", graphs.node_values, graphs.n_node),
+        ("edge", graphs.edge_values, graphs.n_edge),
+        ("global", graphs.global_values, np.ones(len(graphs), int)),
+    ):
+        if values.size and (bad := ~np.isfinite(values).all(1)).any():
+            graph = np.searchsorted(counts.cumsum(), bad.argmax(), "right")
+            raise IsthmusError(
+                f"graph {graph} of {dataset.name}, counting from 0, has a NaN or infinite {kind} feature"
+            )

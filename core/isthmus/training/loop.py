@@ -120,7 +120,4 @@ class Loop:
 
 
 def _diverged(symptom: str) -> IsthmusError:
-    return IsthmusError(
-        f"training stopped because {symptom}; lower the learning rate, "
-        "and check the features for NaN or huge values"
-    )
+    return IsthmusError(f"training diverged: {symptom}; lower the learning rate, or scale huge features down")

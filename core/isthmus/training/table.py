@@ -13,7 +13,7 @@ from isthmus.data.files import atomic_file
 from isthmus.errors import IsthmusError
 
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
-_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 _OUR_HEADER = re.compile(rb'(^|,)"?pred_.*,error_*\r?$', re.MULTILINE)
 
 
