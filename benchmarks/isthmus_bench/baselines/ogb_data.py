@@ -1,0 +1,61 @@
+"""The Open Graph Benchmark's own loaders, on the raw files that Isthmus reads."""
+
+import os
+import sys
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+import numpy as np
+
+from isthmus_bench.job import Job, Task
+from isthmus_bench.summaries import graph_outputs
+
+
+def loading(job: Job) -> Task:
+    sys.modules["outdated"] = None  # type: ignore[assignment]  # With it, importing ogb uses the network.
+    os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # Its cache is a pickle, which it wrote itself.
+    from ogb import graphproppred
+
+    name, first, pyg = (job.settings[key] for key in ("name", "first", "pyg"))
+    loader = graphproppred.PygGraphPropPredDataset if pyg else graphproppred.GraphPropPredDataset
+
+    def new_root() -> str:
+        """It writes its cache beside the raw files, so it gets a folder of its own that links to them."""
+        folder = Path(mkdtemp(dir=job.folder), name.replace("-", "_"))
+        folder.mkdir()
+        for part in ("raw", "split"):
+            (folder / part).symlink_to(Path(job.settings["source"], part))
+        (folder / "RELEASE_v1.txt").touch()
+        return str(folder.parent)
+
+    root = new_root()
+
+    def run() -> Any:
+        dataset = loader(name, new_root() if first else root)
+        dataset.get_idx_split()
+        return dataset
+
+    if not first:
+        run()
+    return Task(run, _pyg_outputs if pyg else _outputs, loader.__name__)
+
+
+def _outputs(dataset: Any) -> dict[str, Any]:
+    def column(key: str) -> list[Any]:
+        return [graph[key] for graph in dataset.graphs]
+
+    n_node = column("num_nodes")
+    ends = np.hstack(
+        [each + first for each, first in zip(column("edge_index"), np.cumsum(n_node) - n_node, strict=True)]
+    )
+    nodes, edges = np.vstack(column("node_feat")), np.vstack(column("edge_feat"))
+    return graph_outputs(n_node, ends, [nodes], [edges], dataset.labels)
+
+
+def _pyg_outputs(dataset: Any) -> dict[str, Any]:
+    from torch_geometric.data import Batch
+
+    from isthmus_bench.baselines.pyg_data import batch_outputs
+
+    return batch_outputs(Batch.from_data_list(list(dataset)))

@@ -1,0 +1,1 @@
+"""The work done through Isthmus, with its default settings."""
