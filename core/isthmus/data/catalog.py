@@ -49,4 +49,4 @@ def url_of(name: str) -> str:
 
 def location_of(name: str) -> str:
     """Where a set lies under `ISTHMUS_DATA`, the cache's downloads or a mirror, less any `.zip`."""
-    return f"ogb/{name.replace('-', '_')}" if name.startswith("ogbg") else f"tu/{name}"
+    return f"ogb/{name.replace('-', '_', 1)}" if name.startswith("ogbg-") else f"tu/{name}"

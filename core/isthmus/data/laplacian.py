@@ -15,10 +15,10 @@ from isthmus.errors import IsthmusError
 
 MAX_NODES = 200_000
 
-DENSE_NODES = 300
+DENSE_NODES = 350
 """Up to this size, a full decomposition is quicker than the sparse solver."""
 
-_CHUNK_ENTRIES = 2**21
+_CHUNK_ENTRIES = 2**19
 """The matrix entries that one thread decomposes at a time, which bounds its memory."""
 
 
@@ -46,9 +46,13 @@ def laplacian_encoding(graphs: GraphStore, size: int) -> np.ndarray:
             vectors = sparse_eigenvectors(nodes, senders, receivers, count)
         else:
             adjacency = np.zeros((len(chunk), nodes, nodes), bool)
-            adjacency[np.arange(len(chunk)).repeat(n_edge), senders, receivers] = True
+            owners = np.arange(len(chunk)).repeat(n_edge)
+            adjacency[owners, senders, receivers] = adjacency[owners, receivers, senders] = (
+                senders != receivers
+            )
             vectors = _dense_eigenvectors(adjacency, count)
-        encoding[graphs.node_starts[chunk, None] + np.arange(nodes), : count - 1] = vectors[..., 1:]
+        rows = graphs.node_starts[chunk, None] + np.arange(nodes)
+        encoding[rows, : count - 1] = vectors[..., 1:].astype(np.float32)
         bar.update(len(chunk))
 
     bar = tqdm(desc="Encoding", total=len(graphs), unit=" graphs", delay=1, leave=False, disable=None)
@@ -69,15 +73,14 @@ def _chunks(n_node: np.ndarray) -> Iterator[np.ndarray]:
 def _dense_eigenvectors(adjacency: np.ndarray, count: int) -> np.ndarray:
     """The first `count` eigenvectors of each graph in a stack of adjacency matrices."""
     graphs, nodes, _ = adjacency.shape
-    adjacency = (adjacency | adjacency.mT) & ~np.eye(nodes, dtype=bool)
     # Molecules that differ only in their atoms share a matrix, which is decomposed once.
     bits = np.packbits(adjacency.reshape(graphs, -1), axis=1)
     _, first, copies = np.unique(bits.view(f"V{bits.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-    adjacency = adjacency[first]
-    degrees = np.maximum(adjacency.sum(-1), 1)
-    scale = degrees**-0.5
+    entries = np.flatnonzero(adjacency[first])
+    rows, columns = np.divmod(entries, nodes)
+    degrees = np.maximum(np.bincount(rows, minlength=len(first) * nodes), 1).reshape(-1, nodes)
     # Leaving out the identity moves every eigenvalue by 1, and changes no eigenvector.
-    matrices = adjacency * scale[:, :, None]
-    matrices *= -scale[:, None, :]
+    matrices = np.zeros((len(first), nodes, nodes))
+    matrices.put(entries, -1 / np.sqrt(degrees.take(rows) * degrees[rows // nodes, columns]))
     values, vectors = np.linalg.eigh(matrices)
     return (vectors @ canonical_basis(values, vectors.mT @ make_probes(degrees, count)))[copies]

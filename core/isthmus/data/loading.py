@@ -6,7 +6,6 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -31,6 +30,7 @@ class Layout(NamedTuple):
     read: Reader
 
 
+_DOWNLOADS = "downloads"
 _LAYOUTS = (Layout(recognise_ogb, read_ogb), Layout(recognise_tu, read_tu))
 
 
@@ -38,7 +38,7 @@ def load_dataset(name_or_path: str | os.PathLike[str]) -> Dataset:
     """The data set in this folder or zip, or of this name. docs/data.md has the formats and the names."""
     source, read = _resolve(name_or_path)
     # Keyed by contents, since a file can be edited without a change to its size or its time.
-    key = digest(read.__name__, source.name, *chain.from_iterable(sorted(source.files.items())))
+    key = digest(read.__name__, source.name, *source.files, *source.files.values())
     return Dataset.from_arrays(cached("datasets", key, lambda: read(source).to_arrays()))
 
 
@@ -55,7 +55,7 @@ def _resolve(given: str | os.PathLike[str]) -> tuple[Source, Reader]:
         path = _locate(text)
     elif not text or not os.path.exists(path):
         raise _unknown(text) if is_name else IsthmusError(f"there is no file or folder {text!r}")
-    if found := _open(path, text if is_name and text in OGB_SETS else None):
+    if found := _open(path):
         return found
     raise IsthmusError(
         f"{path} holds no data set: expected OGB's layout (raw/edge.csv.gz and so on) "
@@ -65,19 +65,25 @@ def _resolve(given: str | os.PathLike[str]) -> tuple[Source, Reader]:
 
 def _roots() -> list[Path]:
     own = os.environ.get("ISTHMUS_DATA")
-    return [*([Path(own).expanduser()] if own else []), cache_folder() / "downloads"]
+    return [*([Path(own).expanduser()] if own else []), cache_folder() / _DOWNLOADS]
 
 
 def _names() -> list[str]:
     """The public sets, and any others that lie where those would."""
-    local = [path.name.removesuffix(".zip") for root in _roots() for path in root.glob("*/*")]
-    present = [name for name in local if _stored(name)]
-    return ["sample", *OGB_SETS, *TU_SETS, *present, *(n.replace("_", "-") for n in present if "ogbg_" in n)]
+    local = [
+        path.name.removesuffix(".zip").replace("ogbg_", "ogbg-")
+        for root in _roots()
+        for path in (*root.glob("ogb/*"), *root.glob("tu/*"))
+    ]
+    return ["sample", *OGB_SETS, *TU_SETS, *filter(_stored, local)]
 
 
 def _stored(name: str) -> Path | None:
-    places = (root / f"{location_of(name)}{suffix}" for root in _roots() for suffix in ("", ".zip"))
-    return next((place for place in places if place.is_dir() or zipfile.is_zipfile(place)), None)
+    for root in _roots():
+        folder, archive = root / location_of(name), root / f"{location_of(name)}.zip"
+        if folder.is_dir() or archive.is_file():
+            return folder if folder.is_dir() else archive
+    return None
 
 
 def _locate(name: str) -> Path:
@@ -86,20 +92,20 @@ def _locate(name: str) -> Path:
     from isthmus.data.download import download
 
     archive, mirror = f"{location_of(name)}.zip", os.environ.get("ISTHMUS_MIRROR")
-    path = _roots()[-1] / archive
+    path = cache_folder() / _DOWNLOADS / archive
     download(f"{mirror.rstrip('/')}/{archive}" if mirror else url_of(name), path)
     return path
 
 
 def _unknown(name: str) -> IsthmusError:
-    spellings = {known.lower(): known for known in _names() if not known.startswith("ogbg_")}
+    spellings = {known.lower(): known for known in _names()}
     near = difflib.get_close_matches(name.lower(), spellings) or [k for k in spellings if name.lower() in k]
     hint = f"did you mean {' or '.join(spellings[match] for match in near[:3])}?"
     examples = "give a folder, a zip, or a name such as sample, ogbg-molhiv or MUTAG"
     return IsthmusError(f"{name!r} is neither a path nor a known data set; {hint if near else examples}")
 
 
-def _open(path: Path, name: str | None = None) -> tuple[Source, Reader] | None:
+def _open(path: Path) -> tuple[Source, Reader] | None:
     """The files of the one data set in this folder or zip, if it has one."""
     try:
         with ExitStack() as stack:
@@ -111,10 +117,11 @@ def _open(path: Path, name: str | None = None) -> tuple[Source, Reader] | None:
                 return None
             if len(found) > 1:
                 raise IsthmusError(f"{path} holds several data sets ({', '.join(one.name for one in found)})")
-            for one in found:
-                files = {file: (one.folder / file).read_bytes() for file in one.files}
-                return Source(name or one.name, str(one.folder).rstrip("/"), files), one.read
-            return None
+            if not found:
+                return None
+            name, folder, used, read = found[0]
+            files = {file: (folder / file).read_bytes() for file in used}
+            return Source(name, str(folder).rstrip("/"), files), read
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise IsthmusError(f"{path}: the zip is truncated or damaged ({error})") from None
     except (OSError, RuntimeError) as error:  # `zipfile` raises the second for a password or an odd method.

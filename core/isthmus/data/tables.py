@@ -80,7 +80,11 @@ def _parse(contents: bytes, dtype: np.dtype, width: int | None, gaps: bool) -> n
             for block in arrow_csv.open_csv(pyarrow.BufferReader(contents), options, convert_options=convert)
         ]
     except pyarrow.ArrowInvalid as error:
-        kind = "numbers" if dtype.kind == "f" else "integers"
+        contents.decode()  # If the file is not UTF-8, that is the better message.
+        kind = {"f": "number", "i": "integer", "u": f"integer from 0 to {256**dtype.itemsize - 1}"}[
+            dtype.kind
+        ]
+        row = f"one {kind}" if len(names) == 1 else f"{len(names)} comma-separated cells, each one {kind}"
         cause = ascii(str(error)[:200])[1:-1]
-        raise IsthmusError(f"each row must be {len(names)} comma-separated {kind} ({cause})") from None
+        raise IsthmusError(f"each row must hold {row} ({cause})") from None
     return np.concatenate(blocks) if blocks else np.zeros((0, len(names)), dtype)

@@ -39,8 +39,8 @@ def parse_labels(
 ) -> tuple[np.ndarray, Targets]:
     """Labels as float32 [graphs, columns] with NaN where one is missing, and what they mean.
 
-    Without a `task`, floats are regression unless all are 0 and 1 or all are -1 and 1. Integers and
-    words are classes: binary if there are at most two, and otherwise multiclass.
+    Without a `task`, integers and words are classes: binary if there are at most two, and otherwise
+    multiclass. Floats are regression, unless they are just two whole numbers.
     """
     table, present = _table(given)
     columns, values = table.shape[1], table[present]
@@ -89,7 +89,8 @@ def _table(given: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 
 def _infer_task(distinct: np.ndarray) -> str:
     if distinct.dtype.kind == "f":
-        return "binary" if _usual_pair(distinct) is not None else "regression"
+        two_integers = len(distinct) == 2 and all(map(float.is_integer, distinct.tolist()))
+        return "binary" if two_integers or _usual_pair(distinct) is not None else "regression"
     return "binary" if len(distinct) <= 2 else "multiclass"
 
 

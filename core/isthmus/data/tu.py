@@ -101,8 +101,11 @@ def _stops_early(ends: np.ndarray, owner: np.ndarray, n_node: np.ndarray) -> boo
     """Whether the edges show the marks of a file cut between two rows, which no count would reveal.
 
     Either the edges stop several graphs before the end, though no earlier graph lacks them, or the last
-    graph with edges is the only one that doesn't list them in both directions.
+    graph with edges is the only one that doesn't list them in both directions. A final self-loop on
+    the last node overrules this.
     """
+    if (ends[-1:] == n_node.sum() - 1).all(axis=1).any():
+        return False
     last = owner.max(initial=-1)
     bare = (np.bincount(owner, minlength=len(n_node)) == 0) & (n_node > 1)
     if bare[last + 1 :].sum() > max(2, 10 * bare[: last + 1].sum()):
