@@ -58,7 +58,7 @@ def make_ogb(tmp_path):
             "raw/num-node-list": "2\n1\n3\n",
             "raw/num-edge-list": "1\n0\n2\n",
             "raw/graph-label": "1,\n0,0\n,1.0\n",
-            "mapping/mol": 'a,"b, c",smiles,mol_id\n1,,CC,é\n0,0,C,\n,1,CCC,"x,y"\n',
+            "mapping/mol": 'a ,"b, c",SMILES,mol_id\n1,,CC,é\n0,0,C,\n,1,CCC,"x,y"\n',
             "split/scaffold/train": "2\n",
             "split/scaffold/valid": "0\n",
             "split/scaffold/test": "1\n",

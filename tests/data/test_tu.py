@@ -64,7 +64,7 @@ def test_classes_are_numbered_in_order_and_remembered(make_tu, text, classes):
 
 
 def test_a_set_needs_no_features_labels_or_edges(make_tu):
-    data = load_dataset(make_tu(A="", graph_labels=None, node_labels=None, edge_labels=None))
+    data = load_dataset(make_tu(A="5, 5\n", graph_labels=None, node_labels=None, edge_labels=None))
     assert data.schema == Schema(outputs=0)
     assert data.labels.shape == (2, 0)
     assert data.graphs.take([0, 1]).n_node.tolist() == [3, 2]
@@ -84,7 +84,7 @@ def test_the_featurizer_differs_when_categories_mean_something_else(make_tu):
         lambda text: text.replace(b"\n", b"\r\n"),
         lambda text: b"\xef\xbb\xbf" + text,
         lambda text: text.rstrip(),
-        lambda text: b"\n" + text + b"\n\n",
+        lambda text: b"\n" + text + b"\n \n",
         lambda text: text.replace(b" ", b""),
     ],
 )
@@ -101,6 +101,7 @@ def test_files_saved_another_way_give_the_same_graphs(make_tu, resave):
     [
         ("A", None, "missing"),
         ("graph_indicator", None, "missing"),
+        ("A", "", "truncated"),
         ("A", "0, 1\n", "row 1 .* from 1 to 5"),
         ("A", "1, 2\n5, 6\n", "row 2 .* from 1 to 5"),
         ("A", "3, 4\n", "two graphs"),

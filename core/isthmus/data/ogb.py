@@ -52,7 +52,7 @@ def read_ogb(source: Source) -> Dataset:
         source.check_rows(_LABELS, len(values), len(graphs), "graphs", _N_ATOM)
     else:
         values = np.zeros((len(graphs), 0))
-    names = header[: header.index("smiles")] if "smiles" in header else []
+    names = [name for name in map(str.strip, header) if name.lower() not in ("smiles", "mol_id", "")]
     with source.blame(_LABELS):
         named = len(set(names)) == len(names) == values.shape[1]
         labels, targets = parse_labels(values, official.task if official else None, names if named else None)

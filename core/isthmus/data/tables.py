@@ -47,7 +47,7 @@ class Source:
 
     def matrix(self, file: str, dtype: DTypeLike, width: int | None = None, gaps: bool = False) -> np.ndarray:
         """Comma-separated numbers as [rows, width]. With `gaps`, an empty cell is NaN and no error."""
-        contents = self.read(file)
+        contents = self.read(file).rstrip()
         with self.blame(file):
             return _parse(contents, np.dtype(dtype), width, gaps)
 

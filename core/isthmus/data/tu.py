@@ -89,7 +89,7 @@ def _read_edges(source: Source, graph_of: np.ndarray) -> np.ndarray:
         raise source.error(
             file, f"row {row + 1} joins nodes {ends[row] + 1}, which {nodes} puts in two graphs"
         )
-    if _stops_early(ends, owner, np.bincount(graph_of)):
+    if not len(ends) or _stops_early(ends, owner, np.bincount(graph_of)):
         problem = (
             f"it seems truncated: it breaks off at graph {owner.max(initial=0) + 1} of {graph_of[-1] + 1}"
         )
@@ -104,9 +104,9 @@ def _stops_early(ends: np.ndarray, owner: np.ndarray, n_node: np.ndarray) -> boo
     graph with edges is the only one that doesn't list them in both directions. A final self-loop on
     the last node overrules this.
     """
-    if (ends[-1:] == n_node.sum() - 1).all(axis=1).any():
+    if (ends[-1] == n_node.sum() - 1).all():
         return False
-    last = owner.max(initial=-1)
+    last = owner.max()
     bare = (np.bincount(owner, minlength=len(n_node)) == 0) & (n_node > 1)
     if bare[last + 1 :].sum() > max(2, 10 * bare[: last + 1].sum()):
         return True
