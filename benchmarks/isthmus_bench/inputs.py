@@ -84,7 +84,7 @@ def for_kernel(batch: tuple[Dataset, int] | None, row: tuple[int, ...]) -> Input
 
 
 def _flattened(graphs: GraphBatch) -> dict[str, np.ndarray]:
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, field in graphs._asdict().items():
         if isinstance(field, Features):
             arrays |= {f"{name}.{kind}": each for kind, each in field._asdict().items()}

@@ -33,7 +33,7 @@ class Job:
         prefix = "weight:"
         return {key.removeprefix(prefix): each for key, each in self.arrays.items() if key.startswith(prefix)}
 
-    @property
+    @cached_property
     def batches(self) -> list[np.ndarray]:
         """The graphs of each batch of one pass, by index."""
         order, size = self.arrays["order"], self.settings["batch_size"]
@@ -54,7 +54,7 @@ class Task:
     """What ran, in a few words. A function is asked after the first `run`."""
 
 
-def attention_outputs(arrays: Any) -> dict[str, Any]:
+def kernel_outputs(arrays: Any) -> dict[str, Any]:
     """Names for an output and the gradients that follow it."""
     output, *gradients = arrays
     return {"output": output} | {f"gradient {index}": each for index, each in enumerate(gradients)}

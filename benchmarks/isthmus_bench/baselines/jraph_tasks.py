@@ -22,14 +22,14 @@ def inference(job: Job) -> Task:
 
 
 def attention(job: Job) -> Task:
-    return loops.forward_backward(job, models.attend, _edges(job), "qkv", "Jraph, jitted")
+    return loops.forward_backward(job, models.attend, partial(_edges, job), "qkv", "Jraph, jitted")
 
 
 public_attention = attention  # Jraph builds no index, so there is nothing to do beforehand.
 
 
 def aggregation(job: Job) -> Task:
-    return loops.forward_backward(job, models.aggregate, _edges(job), "x", "Jraph, jitted")
+    return loops.forward_backward(job, models.aggregate, partial(_edges, job), "x", "Jraph, jitted")
 
 
 def _edges(job: Job) -> tuple[np.ndarray, np.ndarray]:

@@ -23,7 +23,7 @@ def loading(job: Job) -> Task:
     def new_root() -> str:
         """It writes its cache beside the raw files, so it gets a folder of its own that links to them."""
         folder = Path(mkdtemp(dir=job.folder), name.replace("-", "_"))
-        folder.mkdir()
+        (folder / "processed").mkdir(parents=True)
         for part in ("raw", "split"):
             (folder / part).symlink_to(Path(job.settings["source"], part))
         (folder / "RELEASE_v1.txt").touch()

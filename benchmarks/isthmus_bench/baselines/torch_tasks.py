@@ -1,6 +1,7 @@
 """The tasks of the PyG, torch-scatter and DGL baselines."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,22 +24,24 @@ def inference(job: Job) -> Task:
 
 def attention(job: Job) -> Task:
     kernels, ran = _kernels(job)
-    attend, graph = _compiled(job, kernels.attend), kernels.index(*_edges(job))
-    return loops.forward_backward(job, attend, graph, "qkv", ran, kernels.heads_last)
+    index = partial(kernels.index, *_edges(job))
+    return loops.forward_backward(job, _compiled(job, kernels.attend), index, "qkv", ran, kernels.heads_last)
 
 
 def public_attention(job: Job) -> Task:
     kernels, ran = _kernels(job)
     attend, edges = _compiled(job, kernels.attend), _edges(job)
-    return loops.forward_backward(
-        job, lambda edges, *qkv: attend(kernels.index(*edges), *qkv), edges, "qkv", ran, kernels.heads_last
-    )
+
+    def from_edges(edges: Any, *qkv: Tensor) -> Tensor:
+        return attend(kernels.index(*edges), *qkv)
+
+    return loops.forward_backward(job, from_edges, lambda: edges, "qkv", ran, kernels.heads_last)
 
 
 def aggregation(job: Job) -> Task:
     kernels, ran = _kernels(job)
-    aggregate, graph = _compiled(job, kernels.aggregate), kernels.index(*_edges(job))
-    return loops.forward_backward(job, aggregate, graph, "x", ran)
+    index = partial(kernels.index, *_edges(job))
+    return loops.forward_backward(job, _compiled(job, kernels.aggregate), index, "x", ran)
 
 
 def _kernels(job: Job) -> tuple[Pyg, str]:

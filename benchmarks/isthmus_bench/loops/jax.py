@@ -1,6 +1,7 @@
 """Training, inference and differentiation in JAX, each as one compiled function."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from isthmus_bench.job import CHECKED_STEPS, RATE, Job, Task, attention_outputs
+from isthmus_bench.job import CHECKED_STEPS, RATE, Job, Task, kernel_outputs
 
 Apply = Callable[[Any, Any, Any], tuple[jax.Array, Any]]
 """From parameters, state and a batch to the outputs and the next state."""
@@ -114,16 +115,24 @@ def inference(network: Network) -> Task:
 
 
 def forward_backward(
-    job: Job, function: Callable[..., jax.Array], graph: Any, names: Sequence[str], ran: Any
+    job: Job, function: Callable[..., jax.Array], index: Callable[[], Any], names: Sequence[str], ran: Any
 ) -> Task:
-    """`function(graph, *arrays)` of the named arrays, and their gradients."""
+    """`function(index(), *arrays)` of the named arrays, and their gradients. Only the first run indexes."""
     start(job)
-    arrays = [job.arrays[name] for name in ("cotangent", *names)]
-    arguments = jax.block_until_ready(jax.device_put((graph, *arrays)))
+    arrays = jax.block_until_ready(jax.device_put([job.arrays[name] for name in ("cotangent", *names)]))
 
-    @jax.jit
-    def both(graph: Any, cotangent: jax.Array, *leaves: jax.Array) -> tuple[jax.Array, ...]:
-        output, backward = jax.vjp(lambda *leaves: function(graph, *leaves), *leaves)
-        return output, *backward(cotangent)
+    @cache
+    def prepared() -> Callable[[], Any]:
+        # The graph's arrays must be arguments, or XLA would fold them in, but its sizes must stay numbers.
+        leaves, structure = jax.tree.flatten(index())
+        traced = {place: leaf for place, leaf in enumerate(leaves) if hasattr(leaf, "shape")}
 
-    return Task(lambda: jax.block_until_ready(both(*arguments)), attention_outputs, ran)
+        @jax.jit
+        def both(traced: dict[int, jax.Array], cotangent: jax.Array, *rows: jax.Array) -> Any:
+            graph = jax.tree.unflatten(structure, [traced.get(*each) for each in enumerate(leaves)])
+            output, backward = jax.vjp(partial(function, graph), *rows)
+            return output, *backward(cotangent)
+
+        return partial(both, jax.device_put(traced), *arrays)
+
+    return Task(lambda: jax.block_until_ready(prepared()()), kernel_outputs, ran)

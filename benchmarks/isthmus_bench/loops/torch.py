@@ -1,6 +1,7 @@
 """Training, inference and differentiation in PyTorch."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from isthmus_bench.job import CHECKED_STEPS, RATE, Job, Task, attention_outputs
+from isthmus_bench.job import CHECKED_STEPS, RATE, Job, Task, kernel_outputs
 
 Loader = Callable[[], Iterable[tuple[tuple[Any, ...], Tensor]]]
 """Makes one pass: for each batch, the module's arguments and the labels, on the device."""
@@ -68,23 +69,25 @@ def inference(module: nn.Module, loader: Loader, ran: str) -> Task:
 def forward_backward(
     job: Job,
     function: Callable[..., Tensor],
-    graph: Any,
+    index: Callable[[], Any],
     names: Sequence[str],
     ran: Any,
     heads_last: bool = False,
 ) -> Task:
-    """`function(graph, *arrays)` of the named arrays, and their gradients."""
+    """`function(index(), *arrays)` of the named arrays, and their gradients. Only the first run indexes."""
 
     def laid_out(array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array.swapaxes(1, -1)) if heads_last else array
 
     leaves = [tensor(job, laid_out(job.arrays[name])).requires_grad_() for name in names]
-    cotangent = tensor(job, laid_out(job.arrays["cotangent"]))
+    cotangent, graph = tensor(job, laid_out(job.arrays["cotangent"])), cache(index)
+    # The first backward pass imports SymPy, which is no part of the work.
+    torch.ones(1, requires_grad=True).backward(torch.ones(1))
 
     def run() -> tuple[Tensor, ...]:
-        output = function(graph, *leaves)
+        output = function(graph(), *leaves)
         gradients = torch.autograd.grad(output, leaves, cotangent)
         synchronize(job)
         return output.detach(), *gradients
 
-    return Task(run, lambda results: attention_outputs(laid_out(x.cpu().numpy()) for x in results), ran)
+    return Task(run, lambda results: kernel_outputs(laid_out(x.cpu().numpy()) for x in results), ran)

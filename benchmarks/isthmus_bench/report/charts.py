@@ -49,8 +49,8 @@ def speedups(results: Sequence[Result]) -> str:
     }
     marks, y = [_text(LEFT, 18, title, weight="bold")], 84
     for index, (name, colour) in enumerate(colours.items()):
-        x = LEFT + index * 130
-        marks += [_bar(x, x + 14, 40, colour), _text(x + 20, 40, name)]
+        left = LEFT + index * 130
+        marks += [_bar(left, left + 14, 40, colour), _text(left + 20, 40, name)]
     bottom = y - 14 + sum(len(bars) * 16 + 10 for _, bars in groups)
     for power in range(least, most + 1):
         x = position(2.0**power)
