@@ -54,7 +54,8 @@ def _switched(ops: Ops, x: Array, layer: Linear, relu: bool) -> Array:
 
 def _dense_blocks() -> Operation:
     def each_block(ops: Ops, x: Array, y: Array, weight: Array, bias: Array) -> dict[str, Array]:
-        layer, results = Linear(weight, bias), {}
+        layer = Linear(weight, bias)
+        results: dict[str, Array] = {}
         for block in (
             _reused_input,
             _unused_input,
@@ -73,7 +74,7 @@ def _dense_blocks() -> Operation:
             "a constant off": ops.fuse(_switched, x, layer, False),
         }
 
-    draw = Draw("dense blocks")
+    draw = Draw("fuse/dense")
     cases = [
         Case(
             name,

@@ -18,15 +18,15 @@ def checks() -> list[Check]:
 
 def _conversion(backend: Backend, judge: Judge) -> None:
     x = Draw("conversion")(3, 4)
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "float32": x,
         "a strided view": x[::-1, ::2],
         "a transposed view": x.T,
         "a read-only view": np.broadcast_to(x[0], (2, 4)),
         "a scalar": np.array(1.5, np.float32),
         "no rows": x[:0],
-        "extremes": np.float32([np.nan, np.inf, -np.inf, 3e38, 2e-38]),
-        "int32": np.int32([0, 2**31 - 1]),
+        "extremes": np.array([np.nan, np.inf, -np.inf, 3e38, 2e-38], np.float32),
+        "int32": np.array([0, 2**31 - 1], np.int32),
         "bool": x > 0,
     }
     judge.begin("to the backend and back", arrays)

@@ -53,7 +53,9 @@ def _primitives() -> Iterator[Operation]:
     }
     for name, function in functions.items():
         draw = Draw(name)
-        case = Case("random", function, x=draw(4, 3), y=draw.positive(4, 3), ids=np.int32([3, 0, 3, 1]))
+        case = Case(
+            "random", function, x=draw(4, 3), y=draw.positive(4, 3), ids=np.array([3, 0, 3, 1], np.int32)
+        )
         yield Operation(name, [case, *with_nan(case, "x", "y")])
 
 
@@ -168,7 +170,7 @@ def _losses() -> Operation:
             "squared": losses.mean_loss(ops, losses.squared_error, outputs, labels[0]),
         }
 
-    draw, labels = Draw("losses"), np.float32([[1, 0, 1], [np.nan, 1, 0], [0, np.nan, 1]])
+    draw, labels = Draw("losses"), np.array([[1, 0, 1], [np.nan, 1, 0], [0, np.nan, 1]], np.float32)
     small = Case("missing labels", mean_losses, outputs=draw(3, 3), labels=(labels,))
     cases = [
         small,

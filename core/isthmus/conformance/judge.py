@@ -25,7 +25,8 @@ class Expected(NamedTuple):
         return _largest(self.exact)
 
     def tolerance(self) -> float:
-        return ROUNDING_MULTIPLE * _largest(self.rounded - self.exact.astype(float)) + FLOOR * self.magnitude()
+        rounding = _largest(self.rounded - self.exact.astype(float))
+        return ROUNDING_MULTIPLE * rounding + FLOOR * self.magnitude()
 
 
 def _largest(array: np.ndarray) -> float:

@@ -118,21 +118,21 @@ class ModelChecks:
 
     @cached_property
     def _loss(self) -> Case:
-        """The loss on the plain batch, at whichever of a few draws of weights keeps clearest of kinks."""
         inputs = self._inputs(range(len(self.graphs)), padded=False)
-        cases = [
-            objective_case("plain", self.objective, self._draw_weights(seed), inputs) for seed in range(6)
-        ]
-        return max(cases, key=Case.clearance)
+        return objective_case("plain", self.objective, self._plain.variables, inputs)
 
     @cached_property
     def _plain(self) -> Case:
+        """The unpadded batch, at whichever of a few draws of weights keeps clearest of kinks."""
+
         def both_modes(ops: Ops, batch: GraphBatch, **weights: Array) -> dict[str, Array]:
             evaluated, _ = self.model.apply(ops, self.schema, weights, batch)
             trained, state = self.model.apply(ops, self.schema, weights, batch, training=True)
             return dict(zip(_OUTPUTS, (evaluated, trained), strict=True)) | state
 
-        return Case("awkward graphs", both_modes, batch=graph.batch(self.graphs), **self._loss.variables)
+        batch = graph.batch(self.graphs)
+        cases = [Case("awkward graphs", both_modes, batch=batch, **self._draw_weights(n)) for n in range(6)]
+        return max(cases, key=Case.clearance)
 
     def _draw_weights(self, seed: int) -> Weights:
         """Constant arrays are disturbed, because a bias of zeros or a scale of ones would hide a fault."""

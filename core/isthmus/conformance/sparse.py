@@ -42,7 +42,7 @@ def _owners() -> Operation:
     small = Case(
         "empty runs",
         lambda ops, counts, total: ops.owners(counts, total),
-        counts=np.int32([0, 2, 0, 3, 0]),
+        counts=np.array([0, 2, 0, 3, 0], np.int32),
         total=5,
     )
     cases = [
@@ -101,7 +101,7 @@ def _segment_operation(operation: str) -> Operation:
         small.vary("ties", x=np.sign(x)),
         small.vary("a maximum of exactly 0", x=changed(-np.abs(x), slice(2), 0)),
         small.vary("a minimum of exactly 0", x=changed(np.abs(x), slice(2), 0)),
-        small.vary("values near ±1e4", x=x + np.float32([1e4, -1e4, 1e4])),
+        small.vary("values near ±1e4", x=x + np.array([1e4, -1e4, 1e4], np.float32)),
         small.vary("NaN first in its segment", x=changed(x, (0, 0), np.nan)),
         small.vary("NaN last in its segment", x=changed(x, (-1, 0), np.nan)),
         *([small.vary("infinities", x=x * np.inf)] if operation in ("segment_max", "segment_min") else []),
@@ -173,7 +173,7 @@ def _sparse_attention() -> Operation:
     small = cases[0]
     # One column puts every score of the first head near 1e4 and of the second near -1e4. The others
     # still decide the weights.
-    q = changed(small.arguments["q"], np.s_[:, :, 0], 132) * np.float32([[1], [-1]])
+    q = changed(small.arguments["q"], np.s_[:, :, 0], 132) * np.array([[1], [-1]], np.float32)
     k = changed(small.arguments["k"], np.s_[:, :, 0], 132)
     special = [
         small.vary("close scores near ±1e4", q=q, k=k),

@@ -1,7 +1,7 @@
 """Collects the checks, and runs them on each path of a backend."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -42,14 +42,14 @@ def check_model(
     loss: Loss = binary_cross_entropy,
     device: str | None = None,
 ) -> Report:
-    """Check a model on these backends, or on all that load. Raises `ConformanceError` if a check fails.
+    """Check a model on these backends, or on all that start. Raises `ConformanceError` if a check fails.
 
     The graphs are random and fit `schema`. `loss` is given a label of 0 or 1 for each output.
     """
     if not isinstance(model, Model):
         raise IsthmusError(f"check_model needs an instance of a subclass of isthmus.Model, not {model!r}")
     checks = ModelChecks(model, schema, loss).checks(type(model).__name__)
-    report = _report(checks, backends or list(_loadable_backends()), device, iter)
+    report = _report(checks, backends or _working_backends(device), device, iter)
     if report.failures:
         raise ConformanceError("\n\n".join(result.explain() for result in report.failures))
     return report
@@ -118,10 +118,14 @@ def _report(
     )
 
 
-def _loadable_backends() -> Iterator[type[Backend]]:
+def _working_backends(device: str | None) -> list[BackendChoice]:
+    working: list[BackendChoice] = []
     for name in registry.backend_names():
-        with suppress(IsthmusError):
-            yield registry.backend_class(name)
+        with suppress(Exception):  # `isthmus backends` says what is wrong with the others.
+            working.append(type(registry.get_backend(name, device)))
+    if not working:
+        raise IsthmusError(f"no backend has the device {device!r}")
+    return working
 
 
 def _registered_model(name: str) -> list[Check]:

@@ -10,7 +10,7 @@ from isthmus.backend import Backend, Objective, Trainer
 from isthmus.conformance.dense import batch_norm
 from isthmus.conformance.inputs import MANY, Draw
 from isthmus.conformance.judge import Check, Expected, Judge
-from isthmus.conformance.oracle import Case
+from isthmus.conformance.oracle import Case, with_floats
 from isthmus.graph import Array
 from isthmus.ops import Ops
 from isthmus.optimizer import Adam, Schedule
@@ -73,11 +73,12 @@ def _adam(
     adam: Adam, rates: list[float], start: Weights, gradients: list[Weights], real: type
 ) -> Iterator[Weights]:
     """Kingma and Ba's algorithm with Loshchilov and Hutter's decay: all the arrays after each step."""
-    beta1, beta2, now = real(adam.beta1), real(adam.beta2), {k: v.astype(real) for k, v in start.items()}
+    beta1, beta2 = real(adam.beta1), real(adam.beta2)
+    now, gradients = with_floats((start, gradients), real)
     for step, (rate, gradient) in enumerate(zip(rates, gradients, strict=True), 1):
         now = now | {"counter": now["counter"] + 1}
         for name in _TRAINABLE:
-            g = gradient.get(name, 0 * start[name]).astype(real)
+            g = gradient.get(name, 0 * now[name])
             first = beta1 * now.get(f"first moment of {name}", 0) + (1 - beta1) * g
             second = beta2 * now.get(f"second moment of {name}", 0) + (1 - beta2) * g * g
             direction = first / (1 - beta1**step) / (np.sqrt(second / (1 - beta2**step)) + adam.epsilon)

@@ -1,0 +1,1 @@
+"""An example plugin for Isthmus: a SciPy backend and the PNA model."""

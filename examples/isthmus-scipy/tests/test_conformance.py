@@ -1,0 +1,3 @@
+from isthmus.conformance.testing import conformance_tests
+
+test_conformance = conformance_tests("scipy")
