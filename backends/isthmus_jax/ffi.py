@@ -21,7 +21,6 @@ from isthmus_kernels.fused import OUT_OF_RANGE
 from isthmus_kernels.program import Launch
 
 _TARGET = "isthmus_run"
-_VERSION = 0 | 3 << 32  # The API version that this layout is from, as two ints: major and minor.
 _STRUCT_SIZE, _EXTENSION = 0, 1  # Every struct starts so.
 # XLA_FFI_CallFrame, with its Args, Rets and Attrs.
 _API, _CONTEXT, _ARG_COUNT, _ARGS, _RET_COUNT, _RETS, _ATTRS = 2, 3, 7, 9, 12, 14, 20
@@ -30,7 +29,7 @@ _CREATE_ERROR, _SCHEDULE, _COUNT_THREADS = 6, 17, 18
 _BUFFER_DATA, _BUFFER_RANK, _BUFFER_DIMS = 3, 4, 5
 _ARRAY_DATA = 2
 _EXTENSION_TYPE, _METADATA_TYPE, _METADATA = 1, 1, 3
-_METADATA_VERSION, _METADATA_TRAITS = 3, 4
+_VERSION_SIZE, _VERSION_EXTENSION, _VERSION, _TRAITS = 1, 2, 3, 4
 _INVALID_ARGUMENT = 3
 # The fields behind those numbers, as patterns. A struct that XLA makes may gain fields at its end.
 _LAYOUT = {
@@ -42,7 +41,7 @@ _LAYOUT = {
     "Array": r"dtype size data.*",
     "Api": r"api_version internal_api Error_Create (\w+ ){10}ThreadPool_Schedule ThreadPool_NumThreads.*",
     "Api_Version": r"major_version minor_version",
-    "Extension_Base": r"(type|id) next",
+    "(?:Extension_Base|InternalExtension)": r"type next",
     "Metadata": r"api_version traits.*",
     "Error_Create_Args": r"message errc",
     "ThreadPool_Schedule_Args": r"ctx task data",
@@ -91,13 +90,8 @@ def _help(job: Words) -> int:
     return OK
 
 
-@Kernel
-def _handler(frame: Words) -> int:
-    extension = words_at(frame[_EXTENSION])
-    if frame[_EXTENSION] and extension[_EXTENSION_TYPE] & 0xFFFFFFFF == _METADATA_TYPE:
-        metadata = words_at(extension[_METADATA])
-        metadata[1], metadata[2], metadata[_METADATA_VERSION], metadata[_METADATA_TRAITS] = 24, 0, _VERSION, 0
-        return 0
+@inline
+def _execute(frame: Any) -> int:
     # The one attribute is the addresses of `_help` and of an error message, and then the code.
     attribute = words_at(words_at(words_at(frame[_ATTRS])[0])[_ARRAY_DATA])
     code = words_at(address_of(attribute) + 16)
@@ -126,27 +120,45 @@ def _handler(frame: Words) -> int:
     return _ask(frame, _CREATE_ERROR, 4, attribute[1], _INVALID_ARGUMENT, 0) if failed else 0
 
 
+def _handler(version: int) -> Kernel:
+    @Kernel
+    def xla_handler(frame: Words) -> int:
+        extension = words_at(frame[_EXTENSION])
+        if not frame[_EXTENSION] or extension[_EXTENSION_TYPE] & 0xFFFFFFFF != _METADATA_TYPE:
+            return _execute(frame)
+        metadata = words_at(extension[_METADATA])
+        metadata[_VERSION_SIZE], metadata[_VERSION_EXTENSION], metadata[_VERSION] = 24, 0, version
+        metadata[_TRAITS] = 0
+        return 0
+
+    return xla_handler
+
+
+@cache
+def _header() -> str:
+    """The header that the installed jaxlib ships, without its comments."""
+    path = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
+    return re.sub(r"//.*", "", path.read_text("utf-8")) if path.exists() else ""
+
+
 @cache
 def why_incompatible() -> str | None:
-    """Compare the layout that this file assumes with the header that the installed jaxlib ships."""
-    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
-    if not header.exists():
-        return "this jaxlib ships no FFI header to check the kernels' calling convention against"
-    text = re.sub(r"//.*", "", header.read_text("utf-8"))
+    """Compare the layout that this file assumes with the header."""
     for name, fields in _LAYOUT.items():
-        body = re.search(rf"struct XLA_FFI_{name} {{(.*?)}}", text, re.DOTALL)
+        body = re.search(rf"struct XLA_FFI_{name} {{(.*?)}}", _header(), re.DOTALL)
         found = " ".join(re.findall(r"(?:XLA_FFI_)?(\w+)\)?;", body[1])) if body else ""
         if not re.fullmatch(rf"(struct_size )?(extension_start )?{fields}", found):
-            return f"jaxlib {jax.__version__} has changed XLA_FFI_{name}, which the fused kernels rely on"
+            return f"jaxlib {jax.__version__} lacks the XLA_FFI_{name} layout that the fused kernels rely on"
     return None
 
 
 @cache
 def _register() -> tuple[np.ndarray, Any]:
-    """The words that precede the code, and the message, which must outlive every call."""
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(ctypes.c_void_p(_handler.address)), platform="cpu")
-    message = ctypes.create_string_buffer(OUT_OF_RANGE.encode())
-    return np.array([_help.address, ctypes.addressof(message)], np.int64), message
+    """The words that precede the code, and what must outlive every call."""
+    major, minor = map(int, re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", _header()))
+    handler, message = _handler(major | minor << 32), ctypes.create_string_buffer(OUT_OF_RANGE.encode())
+    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(ctypes.c_void_p(handler.address)), platform="cpu")
+    return np.array([_help.address, ctypes.addressof(message)], np.int64), (handler, message)
 
 
 def run(launch: Launch, arguments: list[Any]) -> list[Any]:

@@ -1,5 +1,7 @@
 """Chooses between the fused and the portable path."""
 
+import jax
+
 from isthmus.ops import Ops
 from isthmus_jax.ops import JaxOps
 from isthmus_kernels import why_unavailable
@@ -19,3 +21,8 @@ def choose_ops(fused: bool) -> Ops:
     from isthmus_jax.fused import FusedJaxOps
 
     return FusedJaxOps()
+
+
+def native_ops(fused: bool) -> Ops:
+    """The operations for a native module or function, on JAX's default platform."""
+    return choose_ops(fused and not why_not_fused(jax.default_backend()))

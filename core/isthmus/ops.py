@@ -252,6 +252,10 @@ class Ops(ABC):
 
 
 def check_edges(senders: Array, receivers: Array) -> None:
+    if "int" not in str(senders.dtype) or "int" not in str(receivers.dtype):
+        raise IsthmusError(
+            f"senders and receivers must be integers, not {senders.dtype} and {receivers.dtype}"
+        )
     if len(senders.shape) != 1 or senders.shape != receivers.shape:
         shapes = f"{tuple(senders.shape)} and {tuple(receivers.shape)}"
         raise IsthmusError(f"senders and receivers must be vectors of one length, not {shapes}")

@@ -12,12 +12,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from isthmus.errors import IsthmusError
-from isthmus.graph import Array, Features
+from isthmus.graph import Array
 from isthmus.model import Graph, Model, Scope
 from isthmus.models.settings import require_at_least, require_one_of
 from isthmus.ops import Edges, Linear, Ops, Segments
 from isthmus.parameters import Param, constant, truncated_normal
-from isthmus.schema import FeatureSpec, Schema
+from isthmus.schema import Schema
 
 _PARTS = ("edges", "nodes", "globals")
 _ARGUMENTS = {
@@ -65,7 +65,7 @@ class GraphNetwork(Model):
     def parameters(self, schema: Schema) -> dict[str, Param]:
         width, declared = self.width, {}
         for part in _PARTS:
-            # Absent features are a column of zeros, as the tutorial's global feature is.
+            # Absent features are one constant column.
             declared |= _declare_linear(f"input.{part}", max(getattr(schema, part).dense_width, 1), width)
         for step in range(self.steps):
             last = step == self.steps - 1
@@ -90,7 +90,7 @@ class GraphNetwork(Model):
         return ops.fuse(
             _network,
             self,
-            tuple(_dense(ops, getattr(graph.batch, part), getattr(graph.schema, part)) for part in _PARTS),
+            tuple(_dense(ops, graph, part) for part in _PARTS),
             tuple(scope.linear(f"input.{part}") for part in _PARTS),
             tuple(tuple(update(step, name) for name in _ARGUMENTS) for step in range(self.steps)),
             None if self.update_globals else scope.linear("head"),
@@ -106,13 +106,14 @@ def _declare_linear(name: str, inputs: int, outputs: int) -> dict[str, Param]:
     return {f"{name}.weight": weight, f"{name}.bias": Param((outputs,), constant(0))}
 
 
-def _dense(ops: Ops, features: Features, spec: FeatureSpec) -> tuple[Array, Array]:
+def _dense(ops: Ops, graph: Graph, part: str) -> tuple[Array, Array]:
     """The values followed by the one-hot categories, and a column of ones for biases."""
-    categories, values = features
+    (categories, values), spec = getattr(graph.batch, part), getattr(graph.schema, part)
     ones = ops.constant(np.ones((values.shape[0], 1)), values)
     columns = [values] if spec.width else []
     columns += [ops.one_hot(categories, spec.vocabulary, values)] if spec.vocabulary else []
-    return ops.concat(columns or [ones * 0], 1), ones
+    # The tutorial's global feature is a zero. Zeros on the nodes too would leave every ReLU without a gradient.
+    return ops.concat(columns or [ones if part == "nodes" else ones * 0], 1), ones
 
 
 def _network(
