@@ -9,9 +9,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from isthmus_kernels.cpu.compiler import OK, In, Ints, Kernel, Out, Whole, WholeInts, WholeOut, inline
-from isthmus_kernels.cpu.memory import at, present
+from isthmus_kernels.cpu.memory import at, prefetch, present
 from isthmus_kernels.cpu.segments import LOOKAHEAD
-from isthmus_kernels.cpu.vector import head_dots, load, power_of_two, prefetch, splat, spread, store, where
+from isthmus_kernels.cpu.vector import head_dots, load, power_of_two, splat, spread, store, where
 
 _WIDEST_GROUP = 128
 _ROUND = 1.5 * 2**23  # Adding and subtracting this rounds a float32 to a whole number.

@@ -6,8 +6,8 @@ A BLAS call would pass over memory again for each bias, residual and ReLU, and b
 from typing import Any
 
 from isthmus_kernels.cpu.compiler import OK, In, Kernel, Out, Share, Whole, WholeOut, inline
-from isthmus_kernels.cpu.memory import at, present
-from isthmus_kernels.cpu.vector import LANES, load_first, prefetch, splat, store_first, where
+from isthmus_kernels.cpu.memory import at, prefetch, present
+from isthmus_kernels.cpu.vector import LANES, load_first, splat, store_first, where
 
 PANEL = max(16, 2 * LANES)
 """The columns in one block of a product. Six rows of them fill most of the CPU's registers."""
@@ -38,6 +38,10 @@ def linear(
             for i in range(6):
                 prefetch(y, corner + i * width)
                 prefetch(x, (row + 6 + i) * depth + column)
+                if present(residual):
+                    prefetch(residual, corner + i * width)
+                if present(gate):
+                    prefetch(gate, corner + i * width)
             a, b = at(x, row * depth), at(weight, column)
             if columns >= PANEL:  # A constant count takes the test for a partial panel out of the loop.
                 block = _block(a, depth, 1, rows - row - 1, b, width, depth, PANEL)
@@ -65,9 +69,15 @@ def _add_to(total: Any, place: int, columns: int, first: int, value: Any) -> Non
 @Kernel
 def weight_gradient(rows: int, first: int, x: In, dy: In, share: Share, inputs: int, width: int) -> int:
     """`share += x.T @ dy`, five rows at a time, which wastes less than six on the usual widths."""
+    # `x` comes from memory, and is read down its columns. So each block fetches a little of the next tile.
+    blocks = max((width + PANEL - 1) // PANEL * ((inputs + 4) // 5), 1)
+    upcoming, lines = at(x, rows * inputs), (rows * inputs // 16 + blocks - 1) // blocks
     for column in range(0, width, PANEL):
         columns = width - column
         for row in range(0, inputs, 5):
+            for _ in range(lines):
+                prefetch(upcoming, 0)
+                upcoming = at(upcoming, 16)
             a, b = at(x, row), at(dy, column)
             if columns >= PANEL and inputs - row >= 5:
                 block = _block(a, 1, inputs, 4, b, width, rows, PANEL)[:5]

@@ -34,10 +34,32 @@ def words_at(_: Any, address: Any) -> Any:
     return _WORDS(types.int64), lambda _, builder, __, given: builder.inttoptr(given[0], _WORD.as_pointer())
 
 
-@intrinsic(prefer_literal=True)
-def stack_words(_: Any, count: Any) -> Any:
-    """Room for a constant number of 64-bit integers, until the calling function returns."""
-    return _WORDS(count), lambda _, builder, *__: cgutils.alloca_once(builder, _WORD, count.literal_value)
+def _on_the_stack(kind: Any) -> Any:
+    @intrinsic(prefer_literal=True)
+    def allocate(_: Any, count: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return cgutils.alloca_once(builder, context.get_data_type(kind), count.literal_value)
+
+        return types.CPointer(kind)(count), emit
+
+    return allocate
+
+
+# Room for a constant number of elements, until the calling function returns.
+stack_words, stack_floats = _on_the_stack(types.int64), _on_the_stack(types.float32)
+
+
+@intrinsic
+def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
+    """Start to fetch a cache line. Any address is allowed: nothing is read from it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+        given = [address, *map(cgutils.int32_t, (0, 3, 1))]  # For reading, into every cache, as data.
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in given])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), given)
+
+    return types.void(pointer, types.intp), emit
 
 
 @intrinsic

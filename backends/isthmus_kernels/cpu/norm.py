@@ -10,8 +10,8 @@ from isthmus_kernels.cpu.compiler import (
     OK, DoubleShare, In, Kernel, Mask, Out, Whole, WholeDoubles, WholeOut, inline,
 )  # fmt: skip
 from isthmus_kernels.cpu.dense import PANEL
-from isthmus_kernels.cpu.memory import present
-from isthmus_kernels.cpu.vector import load_first, splat, store_first
+from isthmus_kernels.cpu.memory import present, stack_floats
+from isthmus_kernels.cpu.vector import load_first, splat, store, store_first
 
 # The rows of a table of terms, with a column for each feature. `affine` reads the first four.
 CENTRE, SLOPE, OFFSET, GAIN, REST, INVERSE = range(6)
@@ -29,6 +29,7 @@ def moments(
     for place in range(SUMS * width if first else 0):
         share[place] = 0
     count = sample = 0
+    centres, linears, squares = stack_floats(PANEL), stack_floats(PANEL), stack_floats(PANEL)
     for row in range(rows):
         if mask[row]:
             count, sample = count + 1, row
@@ -44,13 +45,16 @@ def moments(
                 centred = load_first(x, row * width + column, columns, PANEL) - centre
                 factor = load_first(dy, row * width + column, columns, PANEL) if present(dy) else centred
                 linear, square = linear + factor, square + factor * centred
+        store(centres, 0, centre)
+        store(linears, 0, linear)
+        store(squares, 0, square)
         for lane in range(columns):
             # float64 has the room to undo this tile's own centre.
-            shift = 0.0 if present(dy) else centre[lane] * 1.0
+            shift = 0.0 if present(dy) else centres[lane] * 1.0
             share[COUNT * width + column + lane] += count
-            share[FIRST * width + column + lane] += linear[lane] + count * shift
+            share[FIRST * width + column + lane] += linears[lane] + count * shift
             share[SECOND * width + column + lane] += (
-                square[lane] + (2.0 * linear[lane] + count * shift) * shift
+                squares[lane] + (2.0 * linears[lane] + count * shift) * shift
             )
     return OK
 

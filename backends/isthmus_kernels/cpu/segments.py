@@ -10,8 +10,8 @@ from isthmus_kernels.cpu.compiler import (
     OK, OUT_OF_RANGE, In, Ints, Kernel, Out, Share, Whole, WholeInts, WholeIntsOut, WholeOut, Words, inline,
 )  # fmt: skip
 from isthmus_kernels.cpu.dense import PANEL
-from isthmus_kernels.cpu.memory import address_of, present, words_at
-from isthmus_kernels.cpu.vector import load_first, prefetch, splat, store_first
+from isthmus_kernels.cpu.memory import address_of, prefetch, present, words_at
+from isthmus_kernels.cpu.vector import load_first, splat, store_first
 
 LOOKAHEAD = 8
 """How many edges ahead a row is prefetched, which hides a cache miss on a large graph."""

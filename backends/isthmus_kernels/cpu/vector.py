@@ -1,7 +1,7 @@
 """A float32 vector of any fixed width, for Numba.
 
-LLVM splits it into the registers that the CPU has, so one kernel serves AVX2, AVX-512 and NEON.
-Vectors have `+ - * /`, comparisons and indexing, and a number on either side applies to every lane.
+It is held in the registers that the CPU has, so one kernel serves AVX2, AVX-512 and NEON.
+Vectors have `+ - * / <= >`, and a number on either side applies to every lane.
 """
 
 import operator
@@ -11,10 +11,10 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils, config
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FLOAT, _INT32, _BIT = ir.FloatType(), ir.IntType(32), ir.IntType(1)
-_FUSE_MULTIPLY_ADD = ("contract",)
+_CONTRACT = ("contract",)  # Lets a multiply and an add become one instruction, and relaxes nothing else.
 
 
 def _register_lanes() -> int:
@@ -27,43 +27,92 @@ LANES = _register_lanes()
 
 
 class Vector(types.Type):
+    """An array of registers. LLVM would take one long vector apart lane by lane at every loop."""
+
     def __init__(self, width: int, mask: bool = False) -> None:
-        self.width, self.mask = width, mask
+        self.width, self.lanes = width, _lanes_for(width)
+        self.register = ir.VectorType(_BIT if mask else _FLOAT, self.lanes)
+        self.starts = range(0, width, self.lanes)
         super().__init__(f"{'Mask' if mask else 'Vector'}{width}")
+
+
+def _lanes_for(width: int) -> int:
+    return min(LANES, 1 << (width - 1).bit_length())
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(manager, kind, ir.VectorType(_BIT if kind.mask else _FLOAT, kind.width))
+        super().__init__(manager, kind, ir.ArrayType(kind.register, len(kind.starts)))
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes)))
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
 
 
-def _broadcast(builder: Any, value: Any, width: int) -> Any:
+def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, _INT32(0))
-    return _shuffle(builder, single, single, [0] * width)
+    return _shuffle(builder, single, single, [0] * lanes)
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
+def _registers(context: Any, builder: Any, value: Any, kind: Any, like: Vector) -> list[Any]:
+    """A vector's registers, or a number in every lane of as many as `like` has."""
     if isinstance(kind, Vector):
-        return value
-    return _broadcast(builder, context.cast(builder, value, kind, types.float32), width)
+        return cgutils.unpack_tuple(builder, value)
+    return [_broadcast(builder, context.cast(builder, value, kind, types.float32), like.lanes)] * len(
+        like.starts
+    )
 
 
-def _address(builder: Any, pointer: Any, offset: Any, width: int) -> Any:
-    return builder.bitcast(builder.gep(pointer, [offset]), ir.VectorType(_FLOAT, width).as_pointer())
+def _lanewise(result: Vector, operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Code that applies `operation(builder, *registers)` to each register of the arguments in turn."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = [
+            _registers(context, builder, *pair, result)
+            for pair in zip(arguments, signature.args, strict=True)
+        ]
+        return cgutils.pack_array(builder, [operation(builder, *each) for each in zip(*given, strict=True)])
+
+    return emit
 
 
-def _load(builder: Any, pointer: Any, offset: Any, width: int) -> Any:
-    return builder.load(_address(builder, pointer, offset, width), align=4)
+def _address(builder: Any, pointer: Any, start: int, count: int) -> Any:
+    return builder.bitcast(builder.gep(pointer, [_INT32(start)]), ir.VectorType(_FLOAT, count).as_pointer())
 
 
-def _first_lanes(builder: Any, count: Any, width: int) -> Any:
-    lanes = ir.Constant(ir.VectorType(_INT32, width), list(range(width)))
-    return builder.icmp_signed("<", lanes, _broadcast(builder, builder.trunc(count, _INT32), width))
+def _load(builder: Any, pointer: Any, start: int, stop: int, lanes: int) -> Any:
+    """A register from `start` on, with zeros from `stop` on."""
+    count = min(lanes, stop - start)
+    value = builder.load(_address(builder, pointer, start, count), align=4)
+    return _shuffle(builder, value, value.type(None), [min(lane, count) for lane in range(lanes)])
+
+
+def _load_all(builder: Any, pointer: Any, kind: Vector) -> Any:
+    return cgutils.pack_array(
+        builder, [_load(builder, pointer, at, kind.width, kind.lanes) for at in kind.starts]
+    )
+
+
+def _store_all(builder: Any, pointer: Any, kind: Vector, vector: Any) -> None:
+    for start, register in zip(kind.starts, cgutils.unpack_tuple(builder, vector), strict=True):
+        count = min(kind.lanes, kind.width - start)
+        builder.store(
+            _shuffle(builder, register, register, range(count)), _address(builder, pointer, start, count), 4
+        )
+
+
+def _masked(builder: Any, pointer: Any, count: Any, kind: Vector) -> list[tuple[Any, Any, Any]]:
+    """Each register's address, alignment, and which of its lanes are among the first `count`."""
+    limit = _broadcast(builder, builder.trunc(count, _INT32), kind.lanes)
+    return [
+        (
+            _address(builder, pointer, start, kind.lanes),
+            _INT32(4),
+            builder.icmp_signed("<", limit.type(list(range(start, start + kind.lanes))), limit),
+        )
+        for start in kind.starts
+    ]
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -74,25 +123,24 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, width: Any) -> Any:
     """`value` in each of `width` lanes. A width is always a compile-time constant."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _as_vector(context, builder, arguments[0], value, width.literal_value)
-
-    return Vector(width.literal_value)(value, width), emit
+    kind = Vector(width.literal_value)
+    return kind(value, width), _lanewise(kind, lambda _, register, __: register)
 
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, pointer: Any, offset: Any, width: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _load(builder, arguments[0], arguments[1], width.literal_value)
+    kind = Vector(width.literal_value)
 
-    return Vector(width.literal_value)(pointer, types.intp, width), emit
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _load_all(builder, builder.gep(arguments[0], [arguments[1]]), kind)
+
+    return kind(pointer, types.intp, width), emit
 
 
 @intrinsic
 def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(builder, arguments[0], arguments[1], vector.width), align=4)
+        _store_all(builder, builder.gep(arguments[0], [arguments[1]]), vector, arguments[2])
 
     return types.void(pointer, types.intp, vector), emit
 
@@ -100,109 +148,105 @@ def store(_: Any, pointer: Any, offset: Any, vector: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def load_first(_: Any, pointer: Any, offset: Any, count: Any, width: Any) -> Any:
     """Like `load`, but it reads at most `count` lanes and leaves the others zero."""
-    lanes = width.literal_value
+    kind = Vector(width.literal_value)
+    name, zeros = f"llvm.masked.load.v{kind.lanes}f32.p0", kind.register(None)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, wanted = _address(builder, arguments[0], arguments[1], lanes), arguments[2]
-        kind = ir.VectorType(_FLOAT, lanes)
-        result = cgutils.alloca_once(builder, kind)
-        with builder.if_else(builder.icmp_signed(">=", wanted, wanted.type(lanes)), True) as (whole, part):
+        start, wanted = builder.gep(arguments[0], [arguments[1]]), arguments[2]
+        result = cgutils.alloca_once(builder, context.get_value_type(kind))
+        with builder.if_else(builder.icmp_signed(">=", wanted, wanted.type(kind.width)), True) as (
+            whole,
+            part,
+        ):
             with whole:
-                builder.store(builder.load(address, align=4), result)
+                builder.store(_load_all(builder, start, kind), result)
             with part:
-                name, mask = f"llvm.masked.load.v{lanes}f32.p0", _first_lanes(builder, wanted, lanes)
-                builder.store(_call(builder, name, kind, address, _INT32(4), mask, kind(None)), result)
+                places = _masked(builder, start, wanted, kind)
+                registers = [_call(builder, name, kind.register, *place, zeros) for place in places]
+                builder.store(cgutils.pack_array(builder, registers), result)
         return builder.load(result)
 
-    return Vector(lanes)(pointer, types.intp, types.intp, width), emit
+    return kind(pointer, types.intp, types.intp, width), emit
 
 
 @intrinsic
 def store_first(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> Any:
     """Like `store`, but it writes at most `count` lanes."""
-    lanes = vector.width
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, wanted, value = _address(builder, arguments[0], arguments[1], lanes), *arguments[2:]
-        with builder.if_else(builder.icmp_signed(">=", wanted, wanted.type(lanes)), True) as (whole, part):
+        start, wanted, value = builder.gep(arguments[0], [arguments[1]]), *arguments[2:]
+        with builder.if_else(builder.icmp_signed(">=", wanted, wanted.type(vector.width)), True) as (
+            whole,
+            part,
+        ):
             with whole:
-                builder.store(value, address, align=4)
+                _store_all(builder, start, vector, value)
             with part:
-                name, mask = f"llvm.masked.store.v{lanes}f32.p0", _first_lanes(builder, wanted, lanes)
-                _call(builder, name, ir.VoidType(), value, address, _INT32(4), mask)
+                places = _masked(builder, start, wanted, vector)
+                for register, place in zip(cgutils.unpack_tuple(builder, value), places, strict=True):
+                    _call(
+                        builder, f"llvm.masked.store.v{vector.lanes}f32.p0", ir.VoidType(), register, *place
+                    )
 
     return types.void(pointer, types.intp, types.intp, vector), emit
 
 
 @intrinsic
-def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
-    """Start to fetch a cache line. Any address is allowed: nothing is read from it."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
-
-    return types.void(pointer, types.intp), emit
-
-
-@intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pairs = zip(arguments[1:], signature.args[1:], strict=True)
-        return builder.select(arguments[0], *(_as_vector(context, builder, *p, mask.width) for p in pairs))
-
-    return Vector(mask.width)(mask, chosen, otherwise), emit
+    kind = Vector(mask.width)
+    return kind(mask, chosen, otherwise), _lanewise(kind, ir.IRBuilder.select)
 
 
 @intrinsic
 def power_of_two(_: Any, exponents: Any) -> Any:
     """`2 ** exponents`, for whole numbers in float32's normal range."""
+    bits = ir.VectorType(_INT32, exponents.lanes)
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits = ir.VectorType(_INT32, exponents.width)
+    def each(builder: Any, register: Any) -> Any:
         # Adding 2**23 leaves the biased exponent in the low bits, and a NaN can't make that undefined.
-        biased = builder.fadd(arguments[0], arguments[0].type([2.0**23 + 127] * exponents.width))
-        shifted = builder.shl(builder.bitcast(biased, bits), bits([23] * exponents.width))
-        return builder.bitcast(shifted, arguments[0].type)
+        biased = builder.fadd(register, register.type([2.0**23 + 127] * bits.count))
+        return builder.bitcast(
+            builder.shl(builder.bitcast(biased, bits), bits([23] * bits.count)), register.type
+        )
 
-    return exponents(exponents), emit
+    return exponents(exponents), _lanewise(exponents, each)
 
 
 @intrinsic(prefer_literal=True)
 def spread(_: Any, vector: Any, times: Any) -> Any:
     """Each lane, `times` times over: one weight for each head becomes one for each feature."""
-    lanes = [lane for lane in range(vector.width) for _ in range(times.literal_value)]
+    kind = Vector(vector.width * times.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _shuffle(builder, arguments[0], arguments[0], lanes)
+        given, made = cgutils.unpack_tuple(builder, arguments[0]), []
+        for start in kind.starts:
+            lanes = [min(start + lane, kind.width - 1) // times.literal_value for lane in range(kind.lanes)]
+            source = given[lanes[0] // vector.lanes]
+            made.append(_shuffle(builder, source, source, [lane % vector.lanes for lane in lanes]))
+        return cgutils.pack_array(builder, made)
 
-    return Vector(len(lanes))(vector, times), emit
+    return kind(vector, times), emit
 
 
 @intrinsic(prefer_literal=True)
 def head_dots(_: Any, left: Any, right: Any, heads: Any, size: Any) -> Any:
     """The dot product of each head of two rows that are laid out `[heads, size]`."""
-    count, length = heads.literal_value, size.literal_value
-    width = min(LANES, 1 << (length - 1).bit_length())
-    zero = ir.VectorType(_FLOAT, width)([-0.0] * width)
+    kind, length = Vector(heads.literal_value), size.literal_value
+    lanes = _lanes_for(length)
 
     def products(builder: Any, pointers: Any, head: int) -> Any:
         """A register whose lanes add up to one head's dot product."""
-        total = zero
-        for start in range(0, length, width):
-            lanes, offset = min(width, length - start), ir.IntType(64)(head * length + start)
-            a, b = (_load(builder, pointer, offset, lanes) for pointer in pointers)
-            a, b = (_shuffle(builder, x, x.type(None), [min(i, lanes) for i in range(width)]) for x in (a, b))
-            total = builder.fadd(
-                total, builder.fmul(a, b, flags=_FUSE_MULTIPLY_ADD), flags=_FUSE_MULTIPLY_ADD
-            )
+        total, stop = ir.VectorType(_FLOAT, lanes)([-0.0] * lanes), (head + 1) * length
+        for start in range(head * length, stop if head < kind.width else 0, lanes):
+            a, b = (_load(builder, pointer, start, stop, lanes) for pointer in pointers)
+            total = builder.fadd(total, builder.fmul(a, b, flags=_CONTRACT), flags=_CONTRACT)
         return total
 
     def add_across(builder: Any, registers: list[Any]) -> Any:
         """Lane `i` of the result is the sum of register `i`. Each round halves the registers."""
         while half := len(registers) // 2:
-            straight = [lane + width if lane & half else lane for lane in range(width)]
-            crossed = [lane - half + width if lane & half else lane + half for lane in range(width)]
+            straight = [lane + lanes if lane & half else lane for lane in range(lanes)]
+            crossed = [lane - half + lanes if lane & half else lane + half for lane in range(lanes)]
             registers = [
                 builder.fadd(_shuffle(builder, a, b, straight), _shuffle(builder, a, b, crossed))
                 for a, b in zip(registers[:half], registers[half:], strict=True)
@@ -210,54 +254,42 @@ def head_dots(_: Any, left: Any, right: Any, heads: Any, size: Any) -> Any:
         return registers[0]
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        result = ir.VectorType(_FLOAT, count)(None)
-        for first in range(0, count, width):
-            block = range(first, first + width)
-            sums = add_across(
-                builder, [products(builder, arguments[:2], h) if h < count else zero for h in block]
-            )
-            placed = _shuffle(builder, sums, sums, [head % width for head in range(count)])
-            result = _shuffle(builder, result, placed, [h + count * (h in block) for h in range(count)])
-        return result
+        made = []
+        for start in kind.starts:
+            register = kind.register(None)
+            for first in range(0, min(kind.lanes, kind.width - start), lanes):
+                sums = add_across(
+                    builder, [products(builder, arguments[:2], start + first + i) for i in range(lanes)]
+                )
+                placed = _shuffle(builder, sums, sums, [lane % lanes for lane in range(kind.lanes)])
+                merged = [lane + kind.lanes * (lane >= first) for lane in range(kind.lanes)]
+                register = _shuffle(builder, register, placed, merged)
+            made.append(register)
+        return cgutils.pack_array(builder, made)
 
-    return Vector(count)(left, right, heads, size), emit
-
-
-@intrinsic
-def _lane(_: Any, vector: Any, index: Any) -> Any:
-    return types.float32(vector, types.intp), lambda _, builder, __, pair: builder.extract_element(*pair)
-
-
-@overload(operator.getitem, strict=False)
-def _getitem(vector: Any, index: Any) -> Any:
-    return (lambda vector, index: _lane(vector, index)) if isinstance(vector, Vector) else None
+    return kind(left, right, heads, size), emit
 
 
 def _define(operators: Sequence[Callable[..., Any]], instruction: str) -> None:
     """Give vectors an operator. The instruction is LLVM's name for it, or a comparison's symbol."""
     compares = not instruction.isalpha()
 
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        (width,) = {side.width for side in (left, right) if isinstance(side, Vector)}
+    def each(builder: Any, a: Any, b: Any) -> Any:
+        if compares:
+            return builder.fcmp_ordered(instruction, a, b)
+        return getattr(builder, instruction)(a, b, flags=_CONTRACT)
 
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            a, b = (
-                _as_vector(context, builder, *p, width) for p in zip(arguments, signature.args, strict=True)
-            )
-            if compares:
-                return builder.fcmp_ordered(instruction, a, b)
-            return getattr(builder, instruction)(a, b, flags=_FUSE_MULTIPLY_ADD)
+    def result(left: Any, right: Any) -> Vector | None:
+        widths = {side.width for side in (left, right) if isinstance(side, Vector)}
+        return Vector(widths.pop(), compares) if len(widths) == 1 else None
 
-        return Vector(width, compares)(left, right), emit
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _lanewise(signature.return_type, each)(context, builder, signature, arguments)
 
-    def choose(left: Any, right: Any) -> Any:
-        if isinstance(left, Vector) or isinstance(right, Vector):
-            return lambda left, right: apply(left, right)
-        return None
-
-    for each in operators:
-        overload(each, strict=False, jit_options={"forceinline": True})(choose)
+    for function in operators:
+        type_callable(function)(lambda _: result)
+        for sides in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+            lower_builtin(function, *sides)(emit)
 
 
 _define((operator.add, operator.iadd), "fadd")
