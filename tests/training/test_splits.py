@@ -3,8 +3,8 @@ import pytest
 
 from isthmus import make_graph
 from isthmus.data import Dataset, GraphStore
+from isthmus.data.hashing import graph_hashes
 from isthmus.graph import batch
-from isthmus.training.hashing import graph_hashes
 from isthmus.training.recipes import RECIPES, Training
 from isthmus.training.splits import split_of
 from training.toy import ring, rings, toy_data

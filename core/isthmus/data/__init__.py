@@ -2,6 +2,7 @@
 
 from isthmus.data.dataset import Dataset, Targets
 from isthmus.data.loading import load_dataset
+from isthmus.data.options import ReadOptions
 from isthmus.data.store import GraphStore
 
-__all__ = ["Dataset", "GraphStore", "Targets", "load_dataset"]
+__all__ = ["Dataset", "GraphStore", "ReadOptions", "Targets", "load_dataset"]

@@ -12,6 +12,9 @@ from numpy.typing import ArrayLike
 
 from isthmus.data.cache import Arrays, cached, digest
 from isthmus.data.encodings import compute_encoding
+from isthmus.data.molecules import FEATURIZER, canonical_smiles
+from isthmus.data.options import ReadOptions
+from isthmus.data.parents import parent_groups, scaffold_groups
 from isthmus.data.store import GraphStore
 from isthmus.data.targets import Targets, parse_labels
 from isthmus.errors import IsthmusError
@@ -33,6 +36,8 @@ class Dataset:
     `labels` is float32 [graphs, columns]: NaN where one is missing, and the class index for a class.
     `featurizer` says what the features mean; a run applies only to data with the same one. `splits` has
     the official graph indices, if any. Graphs with equal `groups` stay on one side of any other split.
+    `relations` is like `labels`: -1 where the true value is at most the label, +1 at least, and 0 exact.
+    Records of the input count from 1; `unusable` has the number, text and reason of those with no graph.
     """
 
     name: str
@@ -44,6 +49,12 @@ class Dataset:
     splits: dict[str, np.ndarray] | None = field(default=None, repr=False)
     groups: np.ndarray | None = field(default=None, repr=False)
     table: bytes | np.ndarray = field(default=b"", repr=False)  # The input's own columns, as UTF-8 CSV.
+    options: ReadOptions = field(default_factory=ReadOptions, repr=False)
+    relations: np.ndarray | None = field(default=None, repr=False)
+    unusable: list[tuple[int, str, str]] = field(default_factory=list, repr=False)
+    notes: tuple[str, ...] = field(default=(), repr=False)  # What to tell the user before training.
+    records: np.ndarray | None = field(default=None, repr=False)  # `rows`, if any record was left out.
+    canonical: Sequence[str] | None = field(default=None, repr=False)  # `smiles()`, if reading gave them.
 
     @classmethod
     def from_graphs(
@@ -95,6 +106,32 @@ class Dataset:
         meaning = json.dumps([self.featurizer, self.targets.task, self.targets.classes])
         return digest(meaning, *self._contents().values())
 
+    @property
+    def rows(self) -> np.ndarray:
+        """Each graph's record number in the input."""
+        return np.arange(1, len(self) + 1) if self.records is None else self.records
+
+    def smiles(self) -> list[str] | None:
+        """Each graph's canonical SMILES, or None if the data has none."""
+        return None if self._smiles is None else list(self._smiles)
+
+    def parents(self) -> np.ndarray | None:
+        """`groups`, which for molecules with an official split are worked out only when asked for."""
+        molecules = self.featurizer.startswith(FEATURIZER)
+        return parent_groups(self.graphs) if self.groups is None and molecules else self.groups
+
+    def scaffolds(self) -> np.ndarray | None:
+        """A number for each molecule's scaffold, shared within each of `groups`. Other graphs have none."""
+        parents = self.parents() if self.featurizer.startswith(FEATURIZER) else None
+        return None if parents is None else scaffold_groups(self.graphs, parents)
+
+    @cached_property
+    def _smiles(self) -> Sequence[str] | None:
+        if self.canonical is not None or not self.featurizer.startswith(FEATURIZER):
+            return self.canonical
+        cells = {name.lower(): cells for name, cells in self.columns().items()}.get("smiles")
+        return cells and [canonical_smiles(cell) for cell in cells]
+
     def columns(self) -> dict[str, list[str]]:
         """The input's own columns, with a cell for each graph."""
         rows = filter(None, csv.reader(io.StringIO(bytes(self.table).decode(), newline="")))
@@ -112,7 +149,7 @@ class Dataset:
         return replace(graphs, encoding=stored["encoding"])
 
     def to_arrays(self) -> Arrays:
-        """Everything, in the form that the cache stores."""
+        """What a folder's reader fills in, in the form that the cache stores."""
         about = [self.name, asdict(self.schema), asdict(self.targets), self.featurizer, self.fingerprint]
         table = np.frombuffer(self.table, np.uint8)
         return self._contents() | {"about": np.array([json.dumps(about)]), "table": table}
@@ -132,8 +169,9 @@ class Dataset:
         return dataset
 
     def _contents(self) -> Arrays:
-        groups = {} if self.groups is None else {"groups": self.groups}
-        return self.graphs.arrays() | {"labels": self.labels} | groups | (self.splits or {})
+        given = {"labels": self.labels, "groups": self.groups, "relations": self.relations}
+        present = {name: array for name, array in given.items() if array is not None}
+        return self.graphs.arrays() | present | (self.splits or {})
 
 
 def table_of(columns: Mapping[str, Sequence[object]]) -> bytes:

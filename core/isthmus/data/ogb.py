@@ -10,8 +10,8 @@ import numpy as np
 
 from isthmus.data.catalog import OGB_SETS
 from isthmus.data.dataset import SPLITS, Dataset, check_splits, table_of
-from isthmus.data.groups import graph_groups
 from isthmus.data.molecules import ATOMS, BONDS, FEATURIZER, molecule_schema, molecule_store
+from isthmus.data.parents import parent_groups
 from isthmus.data.store import GraphStore
 from isthmus.data.tables import Source
 from isthmus.data.targets import parse_labels
@@ -65,7 +65,7 @@ def read_ogb(source: Source) -> Dataset:
         replace(targets, metric=official.metric) if official else targets,
         FEATURIZER,
         splits=splits,
-        groups=None if splits else graph_groups(graphs),
+        groups=None if splits else parent_groups(graphs),
         table=table,
     )
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from isthmus.backend import Backend
 from isthmus.data import Dataset
+from isthmus.data.hashing import graph_hashes
 from isthmus.errors import IsthmusError
 from isthmus.losses import Loss, training_objective
 from isthmus.model import Model
 from isthmus.optimizer import Adam
 from isthmus.registry import get_backend
 from isthmus.training import folder
-from isthmus.training.hashing import graph_hashes
 from isthmus.training.inference import Predictor
 from isthmus.training.loop import Job, Loop
 from isthmus.training.provenance import describe_backend

@@ -9,6 +9,7 @@ import numpy as np
 from isthmus.backend import Backend
 from isthmus.data import load_dataset
 from isthmus.data.dataset import SPLITS, Dataset, Targets
+from isthmus.data.hashing import graph_hashes
 from isthmus.errors import IsthmusError
 from isthmus.model import Model
 from isthmus.parameters import Weights, check_weights
@@ -16,7 +17,6 @@ from isthmus.registry import get_backend, model_class
 from isthmus.schema import FeatureSpec, Schema
 from isthmus.training import folder, table
 from isthmus.training.evaluation import Evaluation, matching_labels
-from isthmus.training.hashing import graph_hashes
 from isthmus.training.inference import Predictor
 from isthmus.training.provenance import registered_name
 from isthmus.training.settings import frozen, settings_of

@@ -3,7 +3,7 @@
 import numpy as np
 
 from isthmus.data.dataset import SPLITS, Dataset
-from isthmus.training.hashing import graph_hashes
+from isthmus.data.hashing import graph_hashes
 from isthmus.training.recipes import Training
 
 

@@ -7,16 +7,17 @@ message passing can't tell apart. Runs store them, so the function must never ch
 import numpy as np
 
 from isthmus.data.store import GraphStore
-from isthmus.graph import BatchSize, Features, GraphBatch
-from isthmus.training.batching import cut
+from isthmus.graph import Features, GraphBatch
 
 _ROUNDS = 8
-_CHUNK = BatchSize(nodes=16_384, edges=65_536, graphs=16_384)
+_CHUNK_ROWS = 65_536
 
 
 def graph_hashes(graphs: GraphStore, indices: np.ndarray) -> np.ndarray:
     """A uint64 for each of these graphs."""
-    return np.concatenate([_hash_batch(graphs.take(chunk)) for chunk in cut(graphs, indices, _CHUNK)])
+    rows = np.cumsum(graphs.n_node[indices].astype(np.int64) + graphs.n_edge[indices])
+    chunks = np.split(indices, np.flatnonzero(np.diff(rows // _CHUNK_ROWS)) + 1)
+    return np.concatenate([_hash_batch(graphs.take(chunk)) for chunk in chunks])
 
 
 def _hash_batch(batch: GraphBatch) -> np.ndarray:
@@ -25,17 +26,17 @@ def _hash_batch(batch: GraphBatch) -> np.ndarray:
     senders, receivers = batch.senders.astype(np.intp), batch.receivers.astype(np.intp)
     for _ in range(_ROUNDS):
         np.add.at(nodes, receivers, nodes[senders] * edges)
-        nodes = _mix(nodes)
+        nodes = mix(nodes)
     np.add.at(graphs, np.repeat(np.arange(len(graphs)), batch.n_node), nodes)
     return graphs
 
 
 def _hash_rows(features: Features) -> np.ndarray:
     words = np.hstack([features.categories.view(np.uint32), features.values.view(np.uint32)])
-    return _mix(words.astype(np.uint64) @ _mix(np.arange(words.shape[1], dtype=np.uint64)))
+    return mix(words.astype(np.uint64) @ mix(np.arange(words.shape[1], dtype=np.uint64)))
 
 
-def _mix(x: np.ndarray) -> np.ndarray:
+def mix(x: np.ndarray) -> np.ndarray:
     """One step of the SplitMix64 generator."""
     x = x + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
