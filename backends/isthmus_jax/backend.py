@@ -11,9 +11,11 @@ from isthmus.backend import Backend, Objective, Trainer
 from isthmus.graph import Array
 from isthmus.optimizer import Adam, AdamState
 from isthmus.parameters import Weights
-from isthmus_jax.ops import JaxOps
+from isthmus_jax.ops import PRECISION, JaxOps
 from isthmus_jax.paths import choose_ops, why_not_fused
 from isthmus_jax.trainer import JaxTrainer
+
+_TRUSTING = JaxOps(trusted=True)
 
 
 class JaxBackend(Backend):
@@ -49,8 +51,7 @@ class JaxBackend(Backend):
         compiled = jax.jit(partial(function, self.ops))
 
         def call(*trees: Any) -> Any:
-            # A GPU would otherwise multiply in TF32, which PyTorch doesn't.
-            with jax.default_device(self._device), jax.default_matmul_precision("highest"):
+            with jax.default_device(self._device), jax.default_matmul_precision(PRECISION):
                 return compiled(*trees)
 
         return call
@@ -72,5 +73,5 @@ class JaxBackend(Backend):
         optimizer: Adam,
         state: AdamState | None = None,
     ) -> Trainer:
-        ops = JaxOps(trusted=True) if self.why_portable else self.ops
+        ops = _TRUSTING if self.why_portable else self.ops
         return JaxTrainer(ops, self._device, objective, weights, trainable, optimizer, state)

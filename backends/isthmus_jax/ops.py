@@ -10,6 +10,9 @@ import numpy as np
 from isthmus.graph import Array, check_range
 from isthmus.ops import Ops, Segments
 
+PRECISION = "highest"
+"""Of matrix products. A GPU would otherwise multiply float32 in TF32, which PyTorch doesn't."""
+
 
 class JaxOps(Ops):
     """`trusted` skips index checks, for batches that core has validated: they would stall a GPU."""

@@ -1,7 +1,7 @@
 """Training on Optax, with the whole step compiled."""
 
 from collections.abc import Collection
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,11 +13,12 @@ from isthmus.backend import Objective
 from isthmus.graph import Array
 from isthmus.ops import Ops
 from isthmus.optimizer import Adam, AdamState
-from isthmus.parameters import Weights
+from isthmus.parameters import FlatLayout, Weights
+from isthmus_jax.ops import PRECISION
 
 
 class _State(NamedTuple):
-    trainable: dict[str, Array]
+    vector: Array
     frozen: dict[str, Array]
     moments: Any
 
@@ -33,40 +34,45 @@ class JaxTrainer:
         optimizer: Adam,
         state: AdamState | None,
     ) -> None:
-        learned = {name: weights[name] for name in trainable}
-        frozen = {name: value for name, value in weights.items() if name not in learned}
-        zeros = jax.tree.map(np.zeros_like, learned)
-        step, first, second = state or AdamState(0, zeros, zeros)
-        moments = optax.ScaleByAdamState(np.int32(step), first, second)
-        self._names = list(weights)
-        self._state = jax.device_put(jax.tree.map(np.array, _State(learned, frozen, moments)), device)
-        self._step = jax.jit(partial(_step, ops, objective, optimizer), donate_argnums=0)
+        self._names, self._layout = list(weights), FlatLayout.of(weights, trainable)
+        vector = self._layout.join(weights)
+        frozen = {name: np.array(weights[name], np.float32) for name in weights.keys() - set(trainable)}
+        first, second = map(self._layout.join, state[1:]) if state else np.zeros((2, len(vector)), np.float32)
+        moments = optax.ScaleByAdamState(np.int32(state.step if state else 0), first, second)
+        self._state = jax.device_put(_State(vector, frozen, moments), device, may_alias=False)
+        self._step = _compiled_step(ops, objective, optimizer, self._layout)
 
     def step(self, inputs: Any, rate: float) -> Array:
         self._state, loss = self._step(self._state, inputs, np.float32(rate))
         return loss
 
     def weights(self) -> Weights:
-        weights = self._state.trainable | self._state.frozen
-        return {name: np.array(weights[name]) for name in self._names}
+        vector, frozen = jax.tree.map(np.array, self._state[:2])
+        weights = self._layout.split(vector) | frozen
+        return {name: weights[name] for name in self._names}
 
     def optimizer_state(self) -> AdamState:
         step, first, second = jax.tree.map(np.array, self._state.moments)
-        return AdamState(int(step), first, second)
+        return AdamState(int(step), self._layout.split(first), self._layout.split(second))
+
+
+@lru_cache(4)
+def _compiled_step(ops: Ops, objective: Objective, optimizer: Adam, layout: FlatLayout) -> Any:
+    """Trainers of one objective, as for the folds or seeds of a run, share their compilations."""
+    return jax.jit(partial(_step, ops, objective, optimizer, layout), donate_argnums=0)
 
 
 def _step(
-    ops: Ops, objective: Objective, optimizer: Adam, state: _State, inputs: Any, rate: Array
+    ops: Ops, objective: Objective, optimizer: Adam, layout: FlatLayout, state: _State, inputs: Any, rate: Array
 ) -> tuple[_State, Array]:
     def loss_of(trainable: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         return objective(ops, trainable | state.frozen, inputs)
 
-    (loss, changed), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.trainable)
+    with jax.default_matmul_precision(PRECISION):
+        (loss, changed), gradients = jax.value_and_grad(loss_of, has_aux=True)(layout.split(state.vector))
+    # Without the barrier XLA would repeat the concatenation, element by element, in each of Adam's loops.
+    gradient = jax.lax.optimization_barrier(layout.join(gradients, jnp.concatenate))
     adam = optax.scale_by_adam(optimizer.beta1, optimizer.beta2, optimizer.epsilon)
-    directions, moments = adam.update(gradients, state.moments)
-    trainable = jax.tree.map(
-        lambda weight, direction: weight - rate * (direction + optimizer.weight_decay * weight),
-        state.trainable,
-        directions,
-    )
-    return _State(trainable, state.frozen | changed, moments), jnp.asarray(loss)
+    direction, moments = adam.update(gradient, state.moments)
+    vector = state.vector - rate * (direction + optimizer.weight_decay * state.vector)
+    return _State(vector, state.frozen | changed, moments), jnp.asarray(loss)

@@ -1,6 +1,6 @@
 """Training on `torch.optim`."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from isthmus.backend import Backend, Objective
 from isthmus.optimizer import Adam, AdamState
-from isthmus.parameters import Weights
+from isthmus.parameters import FlatLayout, Weights
 
 
 def gradients(loss: Tensor, weights: Iterable[Tensor]) -> tuple[Tensor, ...]:
@@ -28,32 +28,32 @@ class TorchTrainer:
         optimizer: Adam,
         state: AdamState | None,
     ) -> None:
-        self._backend, self._objective = backend, objective
-        self._weights = {name: backend.from_numpy(value).clone() for name, value in weights.items()}
-        self._trainable = {name: self._weights[name].requires_grad_() for name in trainable}
+        self._backend, self._objective, self._layout = backend, objective, FlatLayout.of(weights, trainable)
+
+        def flat(arrays: Weights) -> Tensor:
+            return backend.from_numpy(self._layout.join(arrays)).clone()
+
+        vector = flat(weights)
+        vector.grad = torch.zeros_like(vector)
+        views = {name: view.detach().requires_grad_() for name, view in self._layout.split(vector).items()}
+        self._weights = {n: views[n] if n in views else backend.from_numpy(w).clone() for n, w in weights.items()}
+        self._trainable, self._gradients = list(views.values()), list(self._layout.split(vector.grad).values())
         self._optimizer = torch.optim.AdamW(
-            self._trainable.values(),
+            [vector],
             betas=(optimizer.beta1, optimizer.beta2),
             eps=optimizer.epsilon,
             weight_decay=optimizer.weight_decay,
             fused=True,
         )
         self._steps = state.step if state else 0
-        for name, weight in self._trainable.items():
-            first, second = (
-                backend.from_numpy(state[moment][name]).clone() if state else torch.zeros_like(weight)
-                for moment in (1, 2)
-            )
-            step = weight.new_tensor(self._steps)
-            self._optimizer.state[weight] = {"step": step, "exp_avg": first, "exp_avg_sq": second}
+        first, second = (flat(state.first), flat(state.second)) if state else (vector.grad.clone() for _ in range(2))
+        self._moments = {"exp_avg": first, "exp_avg_sq": second}
+        self._optimizer.state[vector] = {"step": vector.new_tensor(self._steps), **self._moments}
 
     @torch.enable_grad()
     def step(self, inputs: Any, rate: float) -> Tensor:
         loss, state = self._objective(self._backend.ops, self._weights, self._backend.put(inputs))
-        weights = self._trainable.values()
-        for weight, gradient in zip(weights, gradients(loss, weights), strict=True):
-            # The fused optimiser reads a gradient as if it were laid out like its weight.
-            weight.grad = gradient.contiguous()
+        torch._foreach_copy_(self._gradients, gradients(loss, self._trainable))
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.step()
         self._weights.update({name: value.detach() for name, value in state.items()})
@@ -61,13 +61,8 @@ class TorchTrainer:
         return loss.detach()
 
     def weights(self) -> Weights:
-        return self._copy(self._weights, lambda weight: weight)
+        return {name: self._backend.to_numpy(weight).copy() for name, weight in self._weights.items()}
 
     def optimizer_state(self) -> AdamState:
-        state = self._optimizer.state
-        first = self._copy(self._trainable, lambda weight: state[weight]["exp_avg"])
-        second = self._copy(self._trainable, lambda weight: state[weight]["exp_avg_sq"])
+        first, second = (self._layout.split(self._backend.to_numpy(m).copy()) for m in self._moments.values())
         return AdamState(self._steps, first, second)
-
-    def _copy(self, weights: dict[str, Tensor], select: Callable[[Tensor], Tensor]) -> Weights:
-        return {name: self._backend.to_numpy(select(weight)).copy() for name, weight in weights.items()}
