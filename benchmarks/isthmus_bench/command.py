@@ -14,7 +14,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("workloads", metavar="WORKLOAD", nargs="*", help="such as train or attention")
     parser.add_argument("--list", action="store_true", help="print what would run, and stop")
     parser.add_argument(
-        "--out", metavar="DIR", type=Path, help="for the reports; default: a new folder in bench/"
+        "--out", metavar="DIR", type=Path, help="for the reports; default: a new folder in bench-results/"
     )
     parser.add_argument("--device", metavar="D", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--dgl-python", metavar="PATH", help="the interpreter of an environment that has DGL")

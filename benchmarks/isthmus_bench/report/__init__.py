@@ -13,7 +13,7 @@ from isthmus_bench.results import Result
 
 def destination(given: Path | None) -> Path:
     """The folder for the reports, made now so that a bad one is found before any work."""
-    folder = given or Path("bench", datetime.now().strftime("%Y-%m-%d-%H%M%S"))
+    folder = given or Path("bench-results", datetime.now().strftime("%Y-%m-%d-%H%M%S"))
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
