@@ -1,0 +1,99 @@
+"""The worst predictions, where wrong labels and a model's blind spots show."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+import numpy as np
+
+from isthmus.data.dataset import Dataset
+from isthmus.report.findings import Findings
+from isthmus.report.markup import Markup, count, join, note, shorten, tag
+from isthmus.report.scoring import answers_of
+
+MOST_CARDS = 12
+MOST_ATOMS = 150
+"""A larger molecule is slow to lay out, and illegible at this size."""
+
+Cells = Sequence[str] | None
+
+
+def worst_predictions(findings: Findings) -> Markup:
+    misses = _misses(findings)
+    columns, worst = misses.argmax(1), misses.max(1)
+    order = np.argsort(-worst, kind="stable")
+    first_of_group = np.sort(np.unique(findings.groups[order], return_index=True)[1])
+    rows = [row for row in order[first_of_group][:MOST_CARDS] if worst[row] > 0]
+    if not rows:
+        return tag("p", "Every prediction is right.")
+    identifiers, smiles = _descriptions(findings.dataset)
+    cards = (_card(findings, row, columns[row], identifiers, smiles) for row in rows)
+    regression = findings.dataset.targets.task == "regression"
+    ranking = "The largest errors." if regression else "The wrong answers in which the model was surest."
+    advice = f"Each {findings.noun} appears once. A wrong label often shows up here."
+    return join([note(ranking, advice), tag("div", *cards, class_="cards")])
+
+
+def _misses(findings: Findings) -> np.ndarray:
+    """How wrong each prediction is, on one scale for all targets; 0 where it is right or has no label."""
+    labels, predictions, task = findings.labels, findings.predictions, findings.dataset.targets.task
+    if task == "regression":
+        spread = np.ma.masked_invalid(labels.astype(np.float64)).std(0).filled(0)
+        errors = (predictions - labels) / np.where(spread > 0, spread, 1)
+        misses = np.where(findings.relations * errors > 0, 0, np.abs(errors))
+    elif task == "binary":
+        misses = np.abs(predictions - labels) * ((predictions > 0.5) != labels)
+    else:
+        misses = predictions.max(1, keepdims=True) * (answers_of(findings, predictions) != labels)
+    return np.where(np.isnan(labels), 0, misses)
+
+
+def _descriptions(dataset: Dataset) -> tuple[Cells, Cells]:
+    """The input's first column, which by custom names the record, and its SMILES."""
+    columns = dataset.columns()
+    name = next(iter(columns), "graph")
+    shown_anyway = name in (*dataset.targets.names, "graph") or "smiles" in name.lower()
+    # `dataset.smiles()` would rewrite every molecule of an OGB set, to draw a dozen.
+    return None if shown_anyway else columns[name], dataset.canonical or columns.get("smiles")
+
+
+def _card(findings: Findings, row: int, column: int, identifiers: Cells, smiles: Cells) -> Markup:
+    dataset, graph = findings.dataset, findings.scored[row]
+    targets, label, predicted = dataset.targets, findings.labels[row, column], findings.predictions[row]
+    if targets.task == "regression":
+        sign = ("≤ ", "", "≥ ")[findings.relations[row, column] + 1]
+        pairs = {"Measured": f"{sign}{label:.4g}", "Predicted": f"{predicted[column]:.4g}"}
+    else:
+        chances = (
+            predicted if targets.task == "multiclass" else np.r_[1 - predicted[column], predicted[column]]
+        )
+        # A column of one word has one class.
+        names = [shorten(name, 40) for name in targets.classes] + ["other"]
+        pairs = {"Label": names[int(label)], "Predicted": f"{names[chances.argmax()]} ({chances.max():.1%})"}
+    if len(targets.names) > 1:
+        pairs = {"Target": shorten(targets.names[column], 60)} | pairs
+    lines = [tag("p", f"{key} ", tag("strong", value)) for key, value in pairs.items()]
+
+    place = f"Record {dataset.rows[graph]}" if findings.molecular else f"Graph {graph}"
+    heading = tag("h3", place, tag("span", shorten(identifiers[graph], 40)) if identifiers else "")
+    nodes, edges = dataset.graphs.n_node[graph], dataset.graphs.n_edge[graph]
+    if smiles is None:
+        return tag("article", heading, *lines, note(f"{count(nodes, 'node')}, {count(edges, 'edge')}"))
+    drawing = draw(smiles[graph]) if nodes <= MOST_ATOMS and find_spec("rdkit") else ""
+    return tag("article", heading, drawing, *lines, tag("code", shorten(smiles[graph], 400)))
+
+
+def draw(smiles: str) -> Markup:
+    """The structure as inline SVG, or nothing if RDKit rejects it, as it does a few of OGB's."""
+    from rdkit import Chem, rdBase
+    from rdkit.Chem.Draw import rdMolDraw2D
+
+    with rdBase.BlockLogs():
+        molecule = Chem.MolFromSmiles(smiles)
+    if molecule is None:
+        return Markup()
+    canvas = rdMolDraw2D.MolDraw2DSVG(260, 170)
+    canvas.drawOptions().bondLineWidth = 1.2
+    rdMolDraw2D.PrepareAndDrawMolecule(canvas, molecule)
+    canvas.FinishDrawing()
+    picture = canvas.GetDrawingText()
+    return Markup(picture[picture.index("<svg") :])
