@@ -92,7 +92,7 @@ class Dataset:
             parsed,
             targets,
             featurizer,
-            splits=None if splits is None else _named_splits(splits, len(store)),
+            splits=None if splits is None else named_splits(splits, len(store)),
             groups=numbered,
             table=table_of(columns),
         )
@@ -191,7 +191,7 @@ def check_splits(splits: Mapping[str, np.ndarray], graphs: int) -> None:
             raise IsthmusError(f"{what}: graph {np.argmax(uses > 1)} is listed twice in the splits")
 
 
-def _named_splits(given: Mapping[str, ArrayLike], graphs: int) -> dict[str, np.ndarray]:
+def named_splits(given: Mapping[str, ArrayLike], graphs: int) -> dict[str, np.ndarray]:
     if "train" not in given or not set(given) <= set(SPLITS):
         raise IsthmusError(f"splits must be train and, if wanted, valid and test, not {', '.join(given)}")
     splits = {}

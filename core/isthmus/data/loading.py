@@ -1,164 +1,102 @@
-"""From a name or a path to a data set: find its files, and read them unless the cache has the result."""
+"""The two ways in for any data: whole, for training, or in chunks, for prediction."""
 
-import difflib
 import os
-import zipfile
-import zlib
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any
 
-from isthmus.data.cache import cached, digest
-from isthmus.data.catalog import OGB_SETS, TU_SETS, location_of, url_of
+import numpy as np
+
+from isthmus.data.assembly import Chunk, assemble, make_chunk
+from isthmus.data.conversion import convert_blocks
 from isthmus.data.dataset import Dataset
-from isthmus.data.files import cache_folder
-from isthmus.data.ogb import read_ogb, recognise_ogb
-from isthmus.data.sample import find_sample, read_sample
-from isthmus.data.tables import Source
-from isthmus.data.tu import read_tu, recognise_tu
+from isthmus.data.folders import load_folder
+from isthmus.data.formats import holds_records, open_records
+from isthmus.data.memory import from_memory, molecule_records
+from isthmus.data.options import ReadOptions
+from isthmus.data.records import Converted, Records
+from isthmus.data.sheets import table_records
 from isthmus.errors import IsthmusError
 
-Folder: TypeAlias = Path | zipfile.Path
-Reader: TypeAlias = Callable[[Source], Dataset]
 
-
-class Layout(NamedTuple):
-    """`recognise` maps a folder's name and files to the name and files of each data set in it."""
-
-    recognise: Callable[[str, Collection[str]], dict[str, list[str]]]
-    read: Reader
-
-
-_DOWNLOADS = "downloads"
-_LAYOUTS = (Layout(recognise_ogb, read_ogb), Layout(recognise_tu, read_tu))
-
-
-def load_dataset(name_or_path: str | os.PathLike[str]) -> Dataset:
-    """The data set in this folder or zip, or of this name. docs/data.md has the formats and the names."""
-    source, read = _resolve(name_or_path)
-    # Keyed by contents, since a file can be edited without a change to its size or its time.
-    key = digest(read.__name__, source.name, *source.files, *source.files.values())
-    return Dataset.from_arrays(cached("datasets", key, lambda: read(source).to_arrays()))
-
-
-def _resolve(given: str | os.PathLike[str]) -> tuple[Source, Reader]:
-    text = os.fspath(given)
-    path = Path(os.path.expanduser(text))
-    is_name = isinstance(given, str) and text == path.name and text != ""
-    if is_name and text in _names():
-        # A local folder of that name comes first, unless it is something else, such as a run.
-        if path.is_dir() and (local := _open(path)):
-            return local
-        if text == "sample":
-            return find_sample(), read_sample
-        path = _locate(text)
-    elif not text or not os.path.exists(path):
-        raise _unknown(text) if is_name else IsthmusError(f"there is no file or folder {text!r}")
-    if found := _open(path):
-        return found
-    raise IsthmusError(
-        f"{path} holds no data set: expected OGB's layout (raw/edge.csv.gz and so on) "
-        "or the TU format (NAME_A.txt and so on), in a folder or a zip"
+def load_dataset(data: Any, options: ReadOptions | None = None) -> Dataset:
+    """A data set from a name, a path or graphs in memory. docs/data.md and docs/molecules.md list them."""
+    options = options or ReadOptions()
+    source = _open(data, options)
+    if not isinstance(source, Dataset):
+        with source as records:
+            return assemble(records, options)
+    if not _asks_for_more(source, options):
+        return source
+    dataset = assemble(_records_of(source, options), options)
+    kept = dataset.rows - 1
+    splits = dataset.splits
+    if splits is None and source.splits is not None:
+        splits = {part: np.flatnonzero(np.isin(kept, indices)) for part, indices in source.splits.items()}
+    same_task = dataset.targets.task == source.targets.task
+    return replace(
+        dataset,
+        targets=replace(dataset.targets, metric=source.targets.metric) if same_task else dataset.targets,
+        splits=splits,
+        groups=dataset.groups if source.groups is None else source.groups[kept],
+        records=source.rows[kept],
     )
 
 
-def _roots() -> list[Path]:
-    own = os.environ.get("ISTHMUS_DATA")
-    return [*([Path(own).expanduser()] if own else []), cache_folder() / _DOWNLOADS]
+def stream_dataset(data: Any, options: ReadOptions | None = None) -> Iterator[Chunk]:
+    """Every record in order, whatever the filters say. A file takes bounded memory and isn't cached."""
+    options = (options or ReadOptions()).for_prediction()
+    source = _open(data, options)
+    if isinstance(source, Dataset):
+        if not _asks_for_more(replace(source, options=source.options.for_prediction()), options):
+            yield Chunk(source, np.arange(len(source)), source.columns(), [""] * len(source), 1.0)
+            return
+        source = nullcontext(_records_of(source, options))
+    with source as records:
+        block = None
+        for block, converted in convert_blocks(records, options.standardize):
+            yield make_chunk(records, block, converted, options)
+        if block is None:
+            raise IsthmusError("there are no records")
 
 
-def _names() -> list[str]:
-    """The public sets, and any others that lie where those would."""
-    local = [
-        path.name.removesuffix(".zip").replace("ogbg_", "ogbg-")
-        for root in _roots()
-        for path in (*root.glob("ogb/*"), *root.glob("tu/*"))
-    ]
-    return ["sample", *OGB_SETS, *TU_SETS, *filter(_stored, local)]
+def _open(data: Any, options: ReadOptions) -> Dataset | AbstractContextManager[Records]:
+    if isinstance(data, Dataset):
+        return data
+    if isinstance(data, str | os.PathLike):
+        path = Path(os.path.expanduser(data))
+        return open_records(path, options) if holds_records(path) else load_folder(data)
+    records = molecule_records(data, options)
+    return nullcontext(records) if records else from_memory(data, options)
 
 
-def _stored(name: str) -> Path | None:
-    for root in _roots():
-        folder, archive = root / location_of(name), root / f"{location_of(name)}.zip"
-        if folder.is_dir() or archive.is_file():
-            return folder if folder.is_dir() else archive
-    return None
+def _asks_for_more(dataset: Dataset, options: ReadOptions) -> bool:
+    """Whether the options would give other graphs, rows or labels than the data set has."""
+    has = replace(dataset.options, targets=dataset.targets.names, task=dataset.targets.task)
+    changing = ("targets", "task", "relation_column", "where", "log", "threshold", "split_column")
+    return any(
+        getattr(options, name) not in (getattr(has, name), getattr(ReadOptions, name))
+        for name in (*changing, "standardize", "features", "scaling")
+    )
 
 
-def _locate(name: str) -> Path:
-    if stored := _stored(name):
-        return stored
-    from isthmus.data.download import download
+def _records_of(dataset: Dataset, options: ReadOptions) -> Records:
+    """A data set as records, so that the options for files apply to it too."""
+    columns, targets = dataset.columns(), dataset.targets
+    for name, labels in zip(targets.names, dataset.labels.T, strict=True):
+        if name not in map(str.strip, columns):
+            columns[name] = [targets.spell(label) for label in labels]
+    header, rows = list(columns), zip(*columns.values(), strict=True)
+    others = tuple(name for name in header if name.strip() not in targets.names)
+    if options.standardize:
+        records = table_records(dataset.name, iter([header, *rows]), options, exact=True)
+        return replace(records, identifiers=others)
+    smiles = dataset.smiles()
 
-    archive, mirror = f"{location_of(name)}.zip", os.environ.get("ISTHMUS_MIRROR")
-    path = cache_folder() / _DOWNLOADS / archive
-    download(f"{mirror.rstrip('/')}/{archive}" if mirror else url_of(name), path)
-    return path
+    def convert(indices: Any) -> Converted:
+        chosen = smiles and [smiles[index] for index in indices]
+        return Converted(dataset.graphs.select(np.array(indices)), [""] * len(indices), chosen)
 
-
-def _unknown(name: str) -> IsthmusError:
-    spellings = {known.lower(): known for known in _names()}
-    near = difflib.get_close_matches(name.lower(), spellings) or [k for k in spellings if name.lower() in k]
-    hint = f"did you mean {' or '.join(spellings[match] for match in near[:3])}?"
-    examples = "give a folder, a zip, or a name such as sample, ogbg-molhiv or MUTAG"
-    return IsthmusError(f"{name!r} is neither a path nor a known data set; {hint if near else examples}")
-
-
-def _open(path: Path) -> tuple[Source, Reader] | None:
-    """The files of the one data set in this folder or zip, if it has one."""
-    try:
-        with ExitStack() as stack:
-            if path.is_dir():
-                found = _search(path, path.resolve().name)
-            elif path.suffix.lower() == ".zip":
-                found = _search(zipfile.Path(stack.enter_context(zipfile.ZipFile(path))), path.stem)
-            else:
-                return None
-            if len(found) > 1:
-                raise IsthmusError(f"{path} holds several data sets ({', '.join(one.name for one in found)})")
-            if not found:
-                return None
-            name, folder, used, read = found[0]
-            files = {file: (folder / file).read_bytes() for file in used}
-            return Source(name, str(folder).rstrip("/"), files), read
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise IsthmusError(f"{path}: the zip is truncated or damaged ({error})") from None
-    except (OSError, RuntimeError) as error:  # `zipfile` raises the second for a password or an odd method.
-        raise IsthmusError(f"can't read {path}: {error}") from None
-
-
-class _Found(NamedTuple):
-    name: str
-    folder: Folder
-    files: list[str]
-    read: Reader
-
-
-def _search(folder: Folder, name: str, depth: int = 2) -> list[_Found]:
-    """The sets in this folder, or else in those that an archive or PyG may have put inside it."""
-    files = list(_files(folder))
-    found = [
-        _Found(title, folder, used, layout.read)
-        for layout in _LAYOUTS
-        for title, used in layout.recognise(name, files).items()
-    ]
-    if found or not depth:
-        return found
-    inner = [entry for entry in _entries(folder) if entry.is_dir()]
-    return [one for entry in inner for one in _search(entry, entry.name, depth - 1)]
-
-
-def _files(folder: Folder, prefix: str = "") -> Iterator[str]:
-    """The files in this folder, and in the subfolders that a layout uses."""
-    for entry in _entries(folder):
-        if not entry.is_dir():
-            yield prefix + entry.name
-        elif prefix == "split/" or (not prefix and entry.name in ("raw", "mapping", "split")):
-            yield from _files(entry, f"{prefix}{entry.name}/")
-
-
-def _entries(folder: Folder) -> list[Folder]:
-    """What a folder holds, less the hidden files, such as those that macOS adds to a zip."""
-    visible = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
-    return sorted(visible, key=str)
+    return Records(dataset.name, header, enumerate(rows), others, False, convert, dataset.featurizer)

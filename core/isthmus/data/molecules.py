@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from isthmus.data.records import Converted
 from isthmus.data.store import GraphStore
+from isthmus.data.structures import read_molecule
 from isthmus.errors import IsthmusError
 from isthmus.schema import FeatureSpec, Schema
 
@@ -29,6 +31,8 @@ _BOND_COLUMNS: dict[str, Sequence[object]] = {
     "GetStereo": ["STEREONONE", "STEREOZ", "STEREOE", "STEREOCIS", "STEREOTRANS", "STEREOANY"],
     "GetIsConjugated": [False, True],
 }
+# These columns are the same throughout a molecule whose SMILES has none of their marks.
+_MARKS = {"GetChiralTag": "@", "GetFormalCharge": "[", "GetNumRadicalElectrons": "[", "GetStereo": "/\\"}
 ATOMS = FeatureSpec(tuple(map(len, _ATOM_COLUMNS.values())))
 BONDS = FeatureSpec(tuple(map(len, _BOND_COLUMNS.values())))
 
@@ -54,36 +58,73 @@ def molecule_store(
     )
 
 
+def require_rdkit() -> Any:
+    try:
+        import rdkit
+    except ImportError:
+        raise IsthmusError('molecules need RDKit: pip install ".[chem]", or pip install rdkit') from None
+    return rdkit
+
+
 def canonical_smiles(smiles: str) -> str:
-    """The one spelling of this molecule, which also fixes the order of its atoms."""
-    from rdkit import Chem
-
-    return Chem.MolToSmiles(_parse(smiles))
-
-
-def featurize(canonical: Sequence[str]) -> GraphStore:
-    """The graphs of these canonical SMILES."""
-    counts, atoms, ends, bonds = [], [], [], []
-    for smiles in canonical:
-        molecule = _parse(smiles)
-        its_atoms = list(map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms())))
-        its_bonds = list(map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())))
-        counts.append((len(its_atoms), len(its_bonds)))
-        atoms.append(_categories(its_atoms, _ATOM_LOOKUPS))
-        bonds.append(_categories(its_bonds, _BOND_LOOKUPS))
-        ends += [(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in its_bonds]
-    n_atom, n_bond = np.array(counts).T
-    return molecule_store(n_atom, n_bond, np.vstack(atoms), np.array(ends, np.int32), np.vstack(bonds))
-
-
-def _parse(smiles: str) -> Any:
+    """The one spelling of this molecule, or the given one if RDKit rejects it."""
+    require_rdkit()
     from rdkit import Chem, rdBase
 
     with rdBase.BlockLogs():
         molecule = Chem.MolFromSmiles(smiles)
-    if molecule is None or not molecule.GetNumAtoms():
-        raise IsthmusError(f"RDKit can't read the SMILES {smiles!r}")
-    return molecule
+    return smiles if molecule is None else Chem.MolToSmiles(molecule)
+
+
+def featurize(structures: Sequence[str], molblocks: bool = False, standardize: bool = False) -> Converted:
+    """The graphs of these SMILES or molblocks. Each is that of its canonical SMILES."""
+    require_rdkit()
+    from rdkit import Chem, rdBase
+
+    atoms, bonds = _Columns(Chem.Atom, _ATOM_COLUMNS), _Columns(Chem.Bond, _BOND_COLUMNS)
+    errors, spellings = [], []
+    begins: list[int] = []
+    ends: list[int] = []
+    with rdBase.BlockLogs():
+        for structure in structures:
+            try:
+                smiles, molecule = read_molecule(structure, molblocks, standardize)
+            except IsthmusError as error:
+                errors.append(str(error))
+                continue
+            errors.append("")
+            spellings.append(smiles)
+            # Indexing is several times as fast as `GetAtoms` and `GetBonds`.
+            its_bonds = list(map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())))
+            atoms.add(list(map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms()))), smiles)
+            bonds.add(its_bonds, smiles)
+            begins += map(Chem.Bond.GetBeginAtomIdx, its_bonds)
+            ends += map(Chem.Bond.GetEndAtomIdx, its_bonds)
+    n_atom, n_bond = np.array(atoms.counts, np.int32), np.array(bonds.counts, np.int32)
+    pairs = np.array([begins, ends], np.int32).T
+    return Converted(molecule_store(n_atom, n_bond, atoms.matrix(), pairs, bonds.matrix()), errors, spellings)
+
+
+class _Columns:
+    """Collects what RDKit says of atoms or bonds, a column at a time so that the loops run in C."""
+
+    def __init__(self, kind: type, columns: dict[str, Sequence[object]]) -> None:
+        self.counts: list[int] = []
+        self.columns = [
+            (getattr(kind, method), _Lookup(categories).__getitem__, _MARKS.get(method), bytearray())
+            for method, categories in columns.items()
+        ]
+
+    def add(self, items: list[Any], smiles: str) -> None:
+        self.counts.append(len(items))
+        for method, category, marks, column in self.columns:
+            if items and marks and not any(map(smiles.__contains__, marks)):
+                column.extend(bytes([category(method(items[0]))]) * len(items))
+            else:
+                column.extend(map(category, map(method, items)))
+
+    def matrix(self) -> np.ndarray:
+        return np.stack([np.frombuffer(column, np.uint8) for *_, column in self.columns], axis=1)
 
 
 class _Lookup(dict[object, int]):
@@ -96,12 +137,3 @@ class _Lookup(dict[object, int]):
         name = getattr(value, "name", value)
         self[value] = self.categories.index(name) if name in self.categories else len(self.categories) - 1
         return self[value]
-
-
-_ATOM_LOOKUPS = {method: _Lookup(categories) for method, categories in _ATOM_COLUMNS.items()}
-_BOND_LOOKUPS = {method: _Lookup(categories) for method, categories in _BOND_COLUMNS.items()}
-
-
-def _categories(items: list[Any], lookups: dict[str, _Lookup]) -> np.ndarray:
-    columns = [[lookup[getattr(item, method)()] for item in items] for method, lookup in lookups.items()]
-    return np.array(columns, np.uint8).T

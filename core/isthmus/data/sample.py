@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from isthmus.data.dataset import Dataset, table_of
-from isthmus.data.molecules import FEATURIZER, canonical_smiles, featurize, molecule_schema
+from isthmus.data.molecules import FEATURIZER, featurize, molecule_schema, require_rdkit
+from isthmus.data.parents import parent_groups
 from isthmus.data.tables import Source
 from isthmus.data.targets import parse_labels
 from isthmus.errors import IsthmusError
@@ -15,12 +16,7 @@ _STRUCTURES, _POTENCIES = "CHEMBL2321810.smi", "CHEMBL2321810_act.csv"
 
 
 def find_sample() -> Source:
-    try:
-        import rdkit
-    except ImportError:
-        raise IsthmusError(
-            'the sample data needs RDKit: pip install ".[chem]", or pip install rdkit'
-        ) from None
+    rdkit = require_rdkit()
     folder = Path(rdkit.__file__).parent / "Contrib/FreeWilson/data"
     if not folder.is_dir():
         raise IsthmusError(f"this build of RDKit lacks the sample data ({folder}): pip install rdkit has it")
@@ -35,15 +31,15 @@ def read_sample(source: Source) -> Dataset:
         row["Name"]: row["Act"] for row in csv.DictReader(source.read(_POTENCIES).decode().splitlines())
     }
     potencies = [potency[name] for name in names]
-    canonical = [canonical_smiles(spelling) for spelling in smiles]
+    graphs = featurize(smiles).graphs
     labels, targets = parse_labels(np.array(potencies, float), "regression", ["potency"])
     return Dataset(
         source.name,
-        featurize(canonical),
+        graphs,
         molecule_schema(targets.outputs),
         labels,
         targets,
         FEATURIZER,
-        groups=np.unique(canonical, return_inverse=True)[1],
+        groups=parent_groups(graphs),
         table=table_of({"name": names, "smiles": smiles, "potency": potencies}),
     )

@@ -1,5 +1,6 @@
 """Many graphs in a few flat arrays, from which a batch is one vectorised gather."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -9,6 +10,9 @@ from numpy.typing import ArrayLike
 from isthmus.errors import IsthmusError
 from isthmus.graph import MAX_ROWS, Features, GraphBatch, check_range, starts_of, validate
 from isthmus.schema import FeatureSpec, Schema
+
+MAX_CATEGORIES = 1_000_000
+"""The most in one column. Each has a row in a model's embedding table."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,6 +68,23 @@ class GraphStore:
             arrays[f"{kind}_categories"] = features.categories[real]
             arrays[f"{kind}_values"] = features.values[real]
         return cls.from_arrays(graphs.n_node[graphs.graph_mask], graphs.n_edge[graphs.graph_mask], **arrays)
+
+    @classmethod
+    def join(cls, stores: Sequence["GraphStore"]) -> "GraphStore":
+        """These stores, which must have the same feature columns, as one."""
+        names = [field.name for field in fields(cls)]
+        return cls.from_arrays(**{n: np.concatenate([getattr(store, n) for store in stores]) for n in names})
+
+    def select(self, indices: np.ndarray) -> "GraphStore":
+        """A store of these graphs."""
+        if np.array_equal(indices, np.arange(len(self))):
+            return self
+        nodes = rows_of(self.node_starts[indices], self.n_node[indices])
+        edges = rows_of(self.edge_starts[indices], self.n_edge[indices])
+        rows = {"node": nodes, "encoding": nodes, "edge": edges, "senders": edges, "receivers": edges}
+        return GraphStore.from_arrays(
+            **{name: _gather(a, rows.get(name.split("_")[0], indices)) for name, a in self.arrays().items()}
+        )
 
     def __len__(self) -> int:
         return len(self.n_node)

@@ -33,6 +33,10 @@ class Targets:
         """The number of values that a model predicts for each graph."""
         return len(self.classes) if self.task == "multiclass" else len(self.names)
 
+    def spell(self, label: np.floating) -> str:
+        """A label as the user would write it."""
+        return "" if np.isnan(label) else self.classes[int(label)] if self.classes else str(label)
+
 
 def parse_labels(
     given: ArrayLike, task: str | None = None, names: Sequence[str] | None = None

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from isthmus.data.dataset import Dataset, table_of
-from isthmus.data.store import GraphStore
+from isthmus.data.store import MAX_CATEGORIES, GraphStore
 from isthmus.data.tables import Source
 from isthmus.data.targets import Targets, parse_labels
-
-MAX_CATEGORIES = 1_000_000
 
 _PARTS = ["A", "graph_indicator"] + [
     f"{kind}_{what}" for kind in ("node", "edge", "graph") for what in ("labels", "attributes")
