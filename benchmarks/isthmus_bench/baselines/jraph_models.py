@@ -12,16 +12,21 @@ from isthmus_bench.baselines.graphs import Batch
 Weights = dict[str, Any]
 
 
+def _rows(x: jax.Array, indices: jax.Array) -> jax.Array:
+    """`x[indices]` without the wrapping and clamping of indices."""
+    return x.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def attend(edges: Any, q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
     senders, receivers = edges
-    scores = jnp.sum(q[receivers] * k[senders], 2) * q.shape[2] ** -0.5
+    scores = jnp.sum(_rows(q, receivers) * _rows(k, senders), 2) * q.shape[2] ** -0.5
     shares = jraph.segment_softmax(scores, receivers, len(q))
-    return jraph.segment_sum(shares[:, :, None] * v[senders], receivers, len(q))
+    return jraph.segment_sum(shares[:, :, None] * _rows(v, senders), receivers, len(q))
 
 
 def aggregate(edges: Any, x: jax.Array) -> jax.Array:
     senders, receivers = edges
-    return jraph.segment_sum(x[senders], receivers, len(x))
+    return jraph.segment_sum(_rows(x, senders), receivers, len(x))
 
 
 def _linear(weights: Weights, name: str, x: jax.Array) -> jax.Array:
