@@ -10,10 +10,8 @@ from isthmus.data.threads import thread_count
 from isthmus.report.findings import Findings
 from isthmus.report.fingerprints import BITS, RADIUS, fingerprints
 
-MOST_MOLECULES = 50_000
-"""The training molecules that a forest is given."""
-MOST_PER_TREE = 4_000
-"""The training molecules that choose one tree's branches."""
+MOST_FOR_BRANCHES = 6_000
+"""The training molecules that choose the trees' branches. All of them fill the leaves."""
 MOST_OUTPUTS = 16
 """With more targets than this, branches are chosen for as many random mixtures of them."""
 
@@ -23,36 +21,36 @@ class Contender:
     """`kind` is "model", "forest" or "trivial". `predictions` are laid out as those of `Findings`."""
 
     kind: str
-    name: str
+    phrase: str  # As in "the model beats a random ranking".
     predictions: np.ndarray
     method: str = ""
     capped: bool = False  # Whether a limit on time may have cost it some accuracy.
+
+    @property
+    def name(self) -> str:
+        return self.phrase.partition(" ")[2].capitalize()
 
 
 def trivial(findings: Findings) -> Contender:
     """The same answer for every graph: the training labels' mean, or the share of each class."""
     dataset, targets = findings.dataset, findings.dataset.targets
-    outputs = _outputs(dataset, np.arange(len(dataset)))
-    if dataset.relations is not None:
-        outputs[dataset.relations != 0] = np.nan  # Only exact labels are scored.
-    means = [np.tile(_mean(outputs[train]), (len(scored), 1)) for train, scored in findings.folds]
-    predictions = np.concatenate(means)
+    constants = [np.tile(_constant(dataset, train), (len(scored), 1)) for train, scored in findings.folds]
+    predictions = np.concatenate(constants)
     if targets.metric in ("rocauc", "ap"):
         # The folds' shares differ slightly, which would pass for a ranking.
-        return Contender("trivial", "Random ranking", np.broadcast_to(predictions[0], predictions.shape))
-    name = "Training mean" if targets.task == "regression" else "Commonest class"
-    return Contender("trivial", name, predictions)
+        return Contender("trivial", "a random ranking", np.broadcast_to(predictions[0], predictions.shape))
+    phrase = "the training mean" if targets.task == "regression" else "the commonest class"
+    return Contender("trivial", phrase, predictions)
 
 
 def forest(findings: Findings) -> Contender:
     """A random forest on Morgan fingerprints and on any graph-level features that the model had."""
     from scipy import sparse
 
-    dataset, random = findings.dataset, np.random.default_rng(0)
+    dataset = findings.dataset
     labelled = ~np.isnan(dataset.labels).all(1)
     folds = [(train[labelled[train]], scored) for train, scored in findings.folds]
     largest = max(len(train) for train, _ in folds)
-    folds = [(random.permutation(train)[:MOST_MOLECULES], scored) for train, scored in folds]
 
     used = np.unique(np.concatenate([part for fold in folds for part in fold]))
     given = np.c_[dataset.graphs.global_categories[used], dataset.graphs.global_values[used]]
@@ -69,18 +67,17 @@ def forest(findings: Findings) -> Contender:
         for train, scored in folds
     ]
 
-    method = f"The forest has {trees} trees on Morgan count fingerprints (radius {RADIUS}, {BITS:,} bits)"
-    method += " and the model's graph-level features." if given.size else "."
+    method = f"The random forest has {trees} trees. It learns from the same molecules as the model, by their "
+    method += f"Morgan count fingerprints (radius {RADIUS}, {BITS:,} bits)"
+    method += " and graph-level features." if given.size else "."
     if dataset.relations is not None and dataset.relations.any():
         method += " It learns a bound as if it were the value."
-    if largest > MOST_PER_TREE:
-        method += f" For speed, each tree's branches come from a draw of {MOST_PER_TREE:,} molecules."
-    if largest > MOST_MOLECULES:
-        method += f" It sees {MOST_MOLECULES:,} of the {largest:,} training molecules."
+    if largest > MOST_FOR_BRANCHES:
+        method += f" For speed, only {MOST_FOR_BRANCHES:,} of the molecules choose its branches."
     if dataset.targets.outputs > MOST_OUTPUTS:
         method += f" For speed, branches are chosen for {MOST_OUTPUTS} random mixtures of the targets."
-    capped = largest > MOST_PER_TREE or dataset.targets.outputs > MOST_OUTPUTS
-    return Contender("forest", "Fingerprint forest", np.concatenate(predictions), method, capped)
+    capped = largest > MOST_FOR_BRANCHES or dataset.targets.outputs > MOST_OUTPUTS
+    return Contender("forest", "the fingerprint forest", np.concatenate(predictions), method, capped)
 
 
 def _fit_and_predict(
@@ -93,19 +90,21 @@ def _fit_and_predict(
     from scipy import sparse
     from sklearn.ensemble import RandomForestRegressor
 
-    present, mean = ~np.isnan(outputs), _mean(outputs)
+    present, mean, random = ~np.isnan(outputs), _mean(outputs), np.random.default_rng(0)
     centred = np.where(present, outputs - mean, 0)
     guide = centred / np.maximum(centred.std(0), 1e-30) if regression else centred
     if guide.shape[1] > MOST_OUTPUTS:
-        guide = guide @ np.random.default_rng(0).normal(size=(guide.shape[1], MOST_OUTPUTS))
+        guide = guide @ random.normal(size=(guide.shape[1], MOST_OUTPUTS))
+    # A plain draw would hold few of a rare class, so a label's odds grow with its distance from the mean.
+    odds = np.ones(len(guide)) if regression else np.linalg.norm(guide, axis=1) + 1e-9
+    drawn = random.choice(len(guide), min(len(guide), MOST_FOR_BRANCHES), replace=False, p=odds / odds.sum())
     model = RandomForestRegressor(
         trees,
         max_features=0.1 if regression else "sqrt",
         min_samples_split=5 if regression else 2,
-        max_samples=min(len(guide), MOST_PER_TREE),
         n_jobs=thread_count(),
         random_state=0,
-    ).fit(known, guide[:, 0] if guide.shape[1] == 1 else guide)
+    ).fit(known[drawn], guide[drawn, 0] if guide.shape[1] == 1 else guide[drawn])
 
     totals, voters = np.zeros((2, unknown.shape[0], outputs.shape[1]))
     stacked = np.c_[centred, present].astype(np.float32)
@@ -116,6 +115,16 @@ def _fit_and_predict(
         totals += (sums / np.maximum(sizes, 1))[ours]
         voters += (sizes > 0)[ours]
     return mean + totals / np.maximum(voters, 1)
+
+
+def _constant(dataset: Dataset, train: np.ndarray) -> np.ndarray:
+    """The mean, in which a bound that it keeps has no say: that constant has the least error."""
+    outputs = _outputs(dataset, train)
+    mean = _mean(outputs)
+    if dataset.relations is not None:
+        for _ in range(100):
+            mean = _mean(np.where(dataset.relations[train] * (mean - outputs) > 0, mean, outputs))
+    return mean
 
 
 def _outputs(dataset: Dataset, indices: np.ndarray) -> np.ndarray:

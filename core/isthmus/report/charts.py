@@ -1,6 +1,6 @@
 """Learning curves, and pictures of the predictions for each kind of task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,7 +15,13 @@ MOST_TARGETS = 12
 MOST_CLASSES = 20
 MOST_POINTS = 2_000
 
-_BOUNDS = {-1: ("Measured at most this", "m-4 0l7 -4v8z"), 1: ("Measured at least this", "m4 0l-7 -4v8z")}
+Size = tuple[int, int]
+_LARGE, _SMALL, _WIDE = (440, 400), (250, 235), (440, 280)
+
+_BOUNDS = {
+    -1: ("below", "Measured at most this", "m-4 0l7 -4v8z"),
+    1: ("above", "Measured at least this", "m4 0l-7 -4v8z"),
+}
 
 
 def learning_curves(findings: Findings) -> Markup:
@@ -35,16 +41,17 @@ def prediction_charts(findings: Findings, results: Sequence[Result]) -> Markup:
     scored = [column for column, value in enumerate(results[0].by_target) if value is not None]
     most_labelled = sorted(scored, key=lambda column: np.isnan(findings.labels[:, column]).sum())
     shown, remarks = sorted(most_labelled[:MOST_TARGETS]), []
+    size = _SMALL if len(shown) > 2 else _LARGE
     if len(shown) < len(scored):
         remarks.append(f"These are the {len(shown)} of {len(scored):,} targets with the most labels.")
     if targets.task == "binary":
-        figures = [chart for column in shown for chart in _ranking_curves(findings, results, column)]
+        figures = [chart for column in shown for chart in _ranking_curves(findings, results, column, size)]
         remarks.append(f"The positive class is “{targets.classes[-1]}”.")
     else:
-        figures = [_parity(findings, result, column) for column in shown for result in results[:-1]]
+        figures = [chart for column in shown for chart in _parity_plots(findings, results, column, size)]
         if (np.isfinite(findings.labels[:, shown]).sum(0) > MOST_POINTS).any():
             remarks.append(f"A plot shows at most {MOST_POINTS:,} points, taken at random.")
-    return join([_gallery(figures, small=len(shown) > 2), note(*remarks)])
+    return join([_gallery(figures, small=size == _SMALL), note(*remarks)])
 
 
 def _gallery(figures: Sequence[Markup], small: bool = False) -> Markup:
@@ -57,7 +64,7 @@ def _learning_curve(findings: Findings, key: str, caption: str, title: str) -> M
     if not np.isfinite(values).any():
         return Markup()
     epochs = Axis.around("Epoch", [1, max(map(len, curves))], whole=True)
-    plot = Plot(epochs, Axis.around(title, values[np.isfinite(values)]), height=280)
+    plot = Plot(epochs, Axis.around(title, values[np.isfinite(values)]), *_WIDE)
     for curve, best in zip(curves, findings.best_epochs, strict=True):
         known = np.flatnonzero(np.isfinite(curve))
         plot.line(known + 1, curve[known], "model" if len(curves) == 1 else "model thin")
@@ -66,13 +73,11 @@ def _learning_curve(findings: Findings, key: str, caption: str, title: str) -> M
     return plot.figure(caption, {"kept": "The epoch whose weights were kept"})
 
 
-def _ranking_curves(findings: Findings, results: Sequence[Result], column: int) -> list[Markup]:
+def _ranking_curves(findings: Findings, results: Sequence[Result], column: int, size: Size) -> list[Markup]:
     present = np.isfinite(findings.labels[:, column])
     truth = findings.labels[present, column]
-    if truth.min() == truth.max():
-        return []
-    roc = Plot(Axis("False positive rate", 0, 1), Axis("True positive rate", 0, 1))
-    precision = Plot(Axis("Recall", 0, 1), Axis("Precision", 0, 1))
+    roc = Plot(Axis("False positive rate", 0, 1), Axis("True positive rate", 0, 1), *size)
+    precision = Plot(Axis("Recall", 0, 1), Axis("Precision", 0, 1), *size)
     roc.line([0, 1], [0, 1], "trivial")
     precision.line([0, 1], [truth.mean()] * 2, "trivial")
     for contender in reversed([result.contender for result in results[:-1]]):
@@ -84,28 +89,27 @@ def _ranking_curves(findings: Findings, results: Sequence[Result], column: int) 
         steps = np.r_[0, recall[1:][rises]].repeat(2)[1:-1]
         precision.line(steps, (hits / (hits + misses))[rises].repeat(2), contender.kind)
     legend = {result.contender.kind: result.contender.name for result in results[:-1]} | {"trivial": "Chance"}
-    name = shorten(findings.dataset.targets.names[column], 60)
-    return [roc.figure(f"{name}: ROC", legend), precision.figure(f"{name}: precision and recall", legend)]
+    name = findings.dataset.targets.names[column]
+    return [roc.figure("ROC", legend, name), precision.figure("Precision and recall", legend, name)]
 
 
-def _parity(findings: Findings, result: Result, column: int) -> Markup:
+def _parity_plots(findings: Findings, results: Sequence[Result], column: int, size: Size) -> Iterator[Markup]:
     rows = np.flatnonzero(np.isfinite(findings.labels[:, column]))
     rows = np.random.default_rng(0).permutation(rows)[:MOST_POINTS]
     measured, relations = findings.labels[rows, column], findings.relations[rows, column]
-    predicted, kind = result.contender.predictions[rows, column], result.contender.kind
-    # The model's predictions set the range too, so that the forest's plot has the same axes.
-    both = np.r_[measured, predicted, findings.predictions[rows, column]]
-    plot = Plot(Axis.around("Measured", both), Axis.around("Predicted", both))
-    plot.line([plot.x.low, plot.x.high], [plot.y.low, plot.y.high], "trivial")
-    plot.points(measured[relations == 0], predicted[relations == 0], f"dots {kind}")
-    legend = {"trivial": "Perfect"}
-    for relation, (meaning, shape) in _BOUNDS.items():
-        if (bound := relations == relation).any():
-            plot.points(measured[bound], predicted[bound], "bound", shape)
-            legend["below" if relation < 0 else "above"] = meaning
-    name = shorten(findings.dataset.targets.names[column], 60)
-    caption = f"{name}: {result.contender.name.lower()}, RMSE {number(result.by_target[column])}"
-    return plot.figure(caption, legend)
+    predictions = [result.contender.predictions[rows, column] for result in results]
+    values = [measured, *predictions]
+    for result, predicted in zip(results[:-1], predictions, strict=False):
+        plot = Plot(Axis.around("Measured", values), Axis.around("Predicted", values), *size)
+        plot.line([plot.x.low, plot.x.high], [plot.y.low, plot.y.high], "trivial")
+        plot.points(measured[relations == 0], predicted[relations == 0], f"dots {result.contender.kind}")
+        legend = {"trivial": "Perfect"}
+        for relation, (key, meaning, shape) in _BOUNDS.items():
+            if (bound := relations == relation).any():
+                plot.points(measured[bound], predicted[bound], "bound", shape)
+                legend[key] = meaning
+        caption = f"{result.contender.name}, RMSE {number(result.by_target[column])}"
+        yield plot.figure(caption, legend, findings.dataset.targets.names[column])
 
 
 def _confusion(findings: Findings) -> Markup:
@@ -134,4 +138,6 @@ def _confusion(findings: Findings) -> Markup:
     chart = svg("Confusion matrix", side, side + top - margin, *marks)
     cut = f"These are the {len(shown)} commonest of {len(classes):,} classes." * (len(shown) < len(classes))
     shading = "Right answers lie on the diagonal. A cell's shade is its share of the row."
-    return join([figure("Confusion matrix", chart, {}), note(shading, cut)])
+    return join(
+        [figure("Confusion matrix", chart, {}, findings.dataset.targets.names[0]), note(shading, cut)]
+    )

@@ -43,11 +43,6 @@ class Findings:
         return np.zeros(self.labels.shape, np.int8) if relations is None else relations[self.scored]
 
     @cached_property
-    def exact(self) -> np.ndarray:
-        """`labels`, with NaN for the bounds, which don't count towards a score."""
-        return np.where(self.relations == 0, self.labels, np.nan)
-
-    @cached_property
     def groups(self) -> np.ndarray:
         """A number for each scored graph, counting from 0, that its replicates share."""
         parents = self.dataset.parents()

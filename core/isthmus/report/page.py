@@ -50,7 +50,7 @@ def _performance(findings: Findings) -> Iterator[Markup]:
     if not np.isfinite(findings.labels).any():
         yield _section("Score", tag("p", "No labels were held out from training, so there is no score."))
         return
-    contenders, missing = [baselines.Contender("model", "Model", findings.predictions)], Markup()
+    contenders, missing = [baselines.Contender("model", "the model", findings.predictions)], Markup()
     if findings.molecular and find_spec("sklearn"):
         contenders.append(baselines.forest(findings))
     elif findings.molecular:

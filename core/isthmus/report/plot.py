@@ -41,7 +41,7 @@ class Axis:
 class Plot:
     """Two axes with a grid, on which marks are drawn in the data's units."""
 
-    def __init__(self, x: Axis, y: Axis, width: int = 440, height: int = 400) -> None:
+    def __init__(self, x: Axis, y: Axis, width: int, height: int) -> None:
         self.x, self.y, self.width, self.height = x, y, width, height
         self.left = 32 + 7 * max(map(len, y.ticks().values()), default=0)
         self.right, self.top, self.bottom = width - 16, 8, height - 44
@@ -70,8 +70,8 @@ class Plot:
         marks = (tag("path", d=f"M{across:.1f} {down:.1f}{shape}") for across, down in pairs)
         self.marks.append(tag("g", *marks, class_=class_))
 
-    def figure(self, caption: str, legend: Mapping[str, str]) -> Markup:
-        return figure(caption, svg(caption, self.width, self.height, *self.marks), legend)
+    def figure(self, caption: str, legend: Mapping[str, str], target: str = "") -> Markup:
+        return figure(caption, svg(caption, self.width, self.height, *self.marks), legend, target)
 
     def _across(self, values: ArrayLike) -> np.ndarray:
         return self.left + (self.right - self.left) * self.x.fraction(values)
@@ -90,7 +90,8 @@ def text(x: float, y: float, words: str, anchor: str = "middle", turn: int = 0, 
     return tag("text", words, transform=place, text_anchor=anchor, class_=class_)
 
 
-def figure(caption: str, chart: Markup, legend: Mapping[str, str]) -> Markup:
+def figure(caption: str, chart: Markup, legend: Mapping[str, str], target: str = "") -> Markup:
     """`legend` says what each class of mark stands for."""
     keys = (tag("span", meaning, class_=f"key {class_}") for class_, meaning in legend.items())
-    return tag("figure", tag("figcaption", caption), chart, tag("p", *keys, class_="legend"))
+    heading = tag("figcaption", caption, tag("span", shorten(target, 100)))
+    return tag("figure", heading, chart, tag("p", *keys, class_="legend"))

@@ -26,7 +26,7 @@ class Result:
 
 def judge(findings: Findings, contenders: Sequence[Contender]) -> list[Result]:
     """Score all contenders on the same resamples, so that their differences can be compared too."""
-    targets, labels = findings.dataset.targets, findings.exact
+    targets, labels = findings.dataset.targets, findings.labels
     answers = [answers_of(findings, contender.predictions) for contender in contenders]
     # The work grows with labels times resamples.
     rounds = int(np.clip(2e7 / max(np.isfinite(labels).sum(), 1), 200, 1000)) // _AT_ONCE
@@ -59,11 +59,13 @@ def interval(resampled: np.ndarray) -> tuple[float, float] | None:
 
 
 def answers_of(findings: Findings, predictions: np.ndarray) -> np.ndarray:
-    """What the metric compares with the labels: classes for accuracy, and otherwise the predictions."""
-    targets = findings.dataset.targets
+    """What the metric compares with the labels. A value that keeps a bound counts as the bound itself."""
+    targets, labels = findings.dataset.targets, findings.labels
     if targets.task == "multiclass":
         return predictions.argmax(1, keepdims=True)
-    return predictions > 0.5 if targets.metric == "accuracy" else predictions
+    if targets.task == "binary":
+        return predictions > 0.5 if targets.metric == "accuracy" else predictions
+    return np.where(findings.relations * (predictions - labels) > 0, labels, predictions)
 
 
 def weighted_scorer(metric: str, labels: np.ndarray, answers: np.ndarray) -> Weighted:

@@ -30,7 +30,7 @@ def summary(findings: Findings, results: Sequence[Result]) -> Markup:
     model, metric = results[0], findings.dataset.targets.metric
     where = _WHERE[findings.scored_on]
     if model.score.value is None:
-        lacks = "only one class, or no labels" if metric in ("rocauc", "ap") else "no exact labels"
+        lacks = "only one class, or no labels" if metric in ("rocauc", "ap") else "no labels"
         return tag("p", f"There is no {METRIC_NAMES[metric]}: every target has {lacks} in {where}.")
 
     labels, groups = _evidence(findings, model)
@@ -45,33 +45,30 @@ def summary(findings: Findings, results: Sequence[Result]) -> Markup:
         class_="headline",
     )
     verdicts = [verdict(model, other, enough) for other in results[1:]]
-    axis = Axis.around("", [*(each.score.value for each in results), *(x for r in ranges for x in r or ())])
-    header = [
-        "Predictor",
-        METRIC_NAMES[metric],
-        "95% interval",
-        *["Bounds kept"] * bool(model.score.bounds),
-        "",
-    ]
+    ends = [end for range_ in ranges for end in range_ or ()]
+    axis = Axis.around("", [*ends, *(result.score.value or 0 for result in results)])
+    bounds = ["Bounds kept", "Exact labels alone"] if model.score.bounds else []
+    header = ["Predictor", METRIC_NAMES[metric], "95% interval", *bounds, ""]
     rows = [_row(result, range_, axis) for result, range_ in zip(results, ranges, strict=True)]
     unit = "structures" if findings.molecular else "graphs"
     resampling = (
-        f"Intervals come from {len(model.resampled):,} bootstrap resamples of the {groups:,} scored {unit}, "
-        "with replicates drawn together. They leave out the luck of training with one seed."
+        f"The intervals, and the ranges of the differences, hold 95% of {len(model.resampled):,} bootstrap "
+        f"resamples of the {groups:,} scored {unit}, with replicates drawn together. They leave out the "
+        "luck of training."
     )
     return join(
         [
             tag("div", headline, tag("div", *verdicts, class_="verdicts"), class_="summary"),
             table(header, rows, "scores"),
             note(_MEANINGS[metric], *_caveats(findings, model), resampling if enough else ""),
-            note("Baselines learn from the model's training set.", *(r.contender.method for r in results)),
+            note(*(result.contender.method for result in results)),
         ]
     )
 
 
 def verdict(model: Result, other: Result, enough: bool) -> Markup:
     """Whether the model is ahead in nearly all resamples. Two intervals can overlap although it is."""
-    rival = f"the {other.contender.name.lower()}".replace("the random", "a random")
+    rival = other.contender.phrase
     lead = (model.resampled - other.resampled) * (-1 if model.score.metric == "rmse" else 1)
     range_ = interval(lead) if enough else None
     if range_ is None:
@@ -91,7 +88,7 @@ def verdict(model: Result, other: Result, enough: bool) -> Markup:
 
 
 def by_target(findings: Findings, results: Sequence[Result]) -> Markup:
-    targets, labels = findings.dataset.targets, findings.exact
+    targets, labels = findings.dataset.targets, findings.labels
     counts = {"Labels": np.isfinite(labels).sum(0)}
     if targets.task == "binary":
         counts["Positives"] = (labels == 1).sum(0)
@@ -105,7 +102,7 @@ def by_target(findings: Findings, results: Sequence[Result]) -> Markup:
 
 def _evidence(findings: Findings, model: Result) -> tuple[int, int]:
     """The numbers of labels and of groups that count towards the score."""
-    present = np.isfinite(findings.exact[:, [value is not None for value in model.by_target]])
+    present = np.isfinite(findings.labels[:, [value is not None for value in model.by_target]])
     return int(present.sum()), len(np.unique(findings.groups[present.any(1)]))
 
 
@@ -119,7 +116,7 @@ def _caveats(findings: Findings, model: Result) -> list[str]:
         names = ", ".join(left_out[:8]) + (f" and {len(left_out) - 8:,} more" if len(left_out) > 8 else "")
         caveats.append(f"Left out, with one class or no labels: {names}.")
     if model.score.bounds:
-        caveats.append("It covers the exact labels. A bound is kept if the prediction lies on its side.")
+        caveats.append("A prediction on the right side of a bound keeps it, and has no error.")
     if findings.scored_on == "valid":
         caveats.append(
             "There is no test split. The epoch was chosen on these labels, which flatters the model."
@@ -136,5 +133,6 @@ def _row(result: Result, range_: tuple[float, float] | None, axis: Axis) -> list
     centre, low, high = (f"{100 * x:.1f}%" for x in axis.fraction([value, *(range_ or (value, value))]))
     marks = tag("line", x1=low, x2=high, y1=8, y2=8), tag("circle", cx=centre, cy=8, r=5)
     picture = tag("svg", *marks, class_=f"range {result.contender.kind}", aria_hidden="true")
-    bounds = [f"{score.bounds_kept:,} of {score.bounds:,}"] if score.bounds else []
-    return [result.contender.name, number(value), _span(range_), *bounds, picture]
+    bounds = score.bounds
+    kept = [f"{bounds.kept:,} of {bounds.labels:,}", number(bounds.exact)] if bounds else []
+    return [result.contender.name, number(value), _span(range_), *kept, picture]

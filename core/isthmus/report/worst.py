@@ -14,6 +14,8 @@ MOST_CARDS = 12
 MOST_ATOMS = 150
 """A larger molecule is slow to lay out, and illegible at this size."""
 
+_DARKER = {9: (0.1, 0.55, 0.55), 16: (0.7, 0.55, 0), 17: (0.1, 0.55, 0.1)}  # F, S and Cl, legible on white.
+
 Cells = Sequence[str] | None
 
 
@@ -24,7 +26,7 @@ def worst_predictions(findings: Findings) -> Markup:
     first_of_group = np.sort(np.unique(findings.groups[order], return_index=True)[1])
     rows = [row for row in order[first_of_group][:MOST_CARDS] if worst[row] > 0]
     if not rows:
-        return tag("p", "Every prediction is right.")
+        return tag("p", "No prediction is wrong.")
     identifiers, smiles = _descriptions(findings.dataset)
     cards = (_card(findings, row, columns[row], identifiers, smiles) for row in rows)
     regression = findings.dataset.targets.task == "regression"
@@ -38,8 +40,7 @@ def _misses(findings: Findings) -> np.ndarray:
     labels, predictions, task = findings.labels, findings.predictions, findings.dataset.targets.task
     if task == "regression":
         spread = np.ma.masked_invalid(labels.astype(np.float64)).std(0).filled(0)
-        errors = (predictions - labels) / np.where(spread > 0, spread, 1)
-        misses = np.where(findings.relations * errors > 0, 0, np.abs(errors))
+        misses = np.abs(answers_of(findings, predictions) - labels) / np.where(spread > 0, spread, 1)
     elif task == "binary":
         misses = np.abs(predictions - labels) * ((predictions > 0.5) != labels)
     else:
@@ -92,7 +93,9 @@ def draw(smiles: str) -> Markup:
     if molecule is None:
         return Markup()
     canvas = rdMolDraw2D.MolDraw2DSVG(260, 170)
-    canvas.drawOptions().bondLineWidth = 1.2
+    options = canvas.drawOptions()
+    options.bondLineWidth, options.fixedBondLength = 1.3, 28
+    options.updateAtomPalette(_DARKER)
     rdMolDraw2D.PrepareAndDrawMolecule(canvas, molecule)
     canvas.FinishDrawing()
     picture = canvas.GetDrawingText()
