@@ -138,6 +138,5 @@ def _confusion(findings: Findings) -> Markup:
     chart = svg("Confusion matrix", side, side + top - margin, *marks)
     cut = f"These are the {len(shown)} commonest of {len(classes):,} classes." * (len(shown) < len(classes))
     shading = "Right answers lie on the diagonal. A cell's shade is its share of the row."
-    return join(
-        [figure("Confusion matrix", chart, {}, findings.dataset.targets.names[0]), note(shading, cut)]
-    )
+    matrix = figure("Confusion matrix", chart, {}, findings.dataset.targets.names[0])
+    return join([matrix, note(shading, cut)])
