@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,10 +8,12 @@ import isthmus
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """Keep the tests out of the user's cache, and the user's choice of backend out of the tests."""
+def isolated(tmp_path_factory):
+    """Keep the tests off the network and out of the user's cache, and the user's settings out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ISTHMUS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ISTHMUS_MIRROR", tmp_path_factory.mktemp("empty-mirror").as_uri())
+        patch.setitem(sys.modules, "outdated", None)  # `import ogb` would use it to look for updates.
         patch.delenv("ISTHMUS_BACKEND", raising=False)
         yield
 

@@ -8,6 +8,7 @@ import jax
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
 from isthmus.graph import Array
+from isthmus.tree import map_arrays
 from isthmus_jax import ffi
 from isthmus_jax.ops import JaxOps
 from isthmus_kernels.fused import FusedOps, Request
@@ -20,6 +21,9 @@ jax.tree_util.register_static(Program)  # It travels from the forward pass to th
 
 
 class FusedJaxOps(FusedOps, JaxOps):
+    def adopt(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        return map_arrays(jax.numpy.asarray, arguments)  # JAX narrows NumPy's 64-bit arrays.
+
     def execute(self, request: Request, arrays: list[Array]) -> tuple[Program, Sequence[Array]] | None:
         if (plain := request.program([False] * len(arrays))) is None:
             return None

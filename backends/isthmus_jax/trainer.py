@@ -63,7 +63,13 @@ def _compiled_step(ops: Ops, objective: Objective, optimizer: Adam, layout: Flat
 
 
 def _step(
-    ops: Ops, objective: Objective, optimizer: Adam, layout: FlatLayout, state: _State, inputs: Any, rate: Array
+    ops: Ops,
+    objective: Objective,
+    optimizer: Adam,
+    layout: FlatLayout,
+    state: _State,
+    inputs: Any,
+    rate: Array,
 ) -> tuple[_State, Array]:
     def loss_of(trainable: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         return objective(ops, trainable | state.frozen, inputs)

@@ -63,8 +63,12 @@ class FusedOps(Ops):
     def execute(self, request: Request, arrays: list[Array]) -> tuple[Program, Sequence[Array]] | None:
         """Run the request's program, with gradients. None if it has none, or these arrays don't suit."""
 
+    def adopt(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments with the dtypes in which the kernels will receive them."""
+        return arguments
+
     def _attempt(self, block: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        signature = describe(arguments)
+        signature = describe(self.adopt(arguments))
         try:
             hash(signature.structure)
         except TypeError as error:

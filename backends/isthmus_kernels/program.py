@@ -1,10 +1,9 @@
 """A recorded block: one plan for its forward pass and one for its backward pass."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from isthmus.tree import arrays_in, map_arrays
 from isthmus_kernels.plan import Arena, Buffer, Call, Dim, Plan, Sizes, needed_calls
@@ -15,7 +14,7 @@ from isthmus_kernels.tape import Value, require
 class Launch(NamedTuple):
     """All that a backend needs to run a pass. The runner gets the pass's arguments, then these results."""
 
-    code: np.ndarray
+    code: array
     results: list[tuple[tuple[int, ...], str]]  # Shapes and dtypes.
 
 
@@ -90,7 +89,7 @@ class Program:
             for value in (self._gradients if backward else self._outputs)
         ]
         arenas = (scratch,) if backward else (saved, scratch)
-        return Launch(code, results + [((size // 4,), "float32") for size in arenas])
+        return Launch(array("q", code.tobytes()), results + [((size // 4,), "float32") for size in arenas])
 
     def result(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         """The block's own return value, with real arrays in it."""
@@ -100,9 +99,7 @@ class Program:
 
     def outputs_in(self, result: Any) -> list[Any]:
         """The inverse of `result`."""
-        return [
-            array for array, at in zip(arrays_in(result), self._sources, strict=True) if at >= self._inputs
-        ]
+        return [each for each, at in zip(arrays_in(result), self._sources, strict=True) if at >= self._inputs]
 
 
 def _written(calls: Sequence[Call]) -> list[Buffer]:

@@ -22,8 +22,8 @@ def _run(
     code, wanted = program.launch(backward, dims, threads)
     results = [buffers.empty(*each) for each in wanted]
     job = array.array("q", [0] * runner.TOTAL)
-    job.extend([code[runner.TASKS], 0, code.ctypes.data, *(each.data_ptr() for each in (*given, *results))])
-    run_on_threads(runner.work.address, job.buffer_info()[0], int(code[runner.WORKERS]))
+    job.extend([code[runner.TASKS], 0, code.buffer_info()[0], *map(Tensor.data_ptr, (*given, *results))])
+    run_on_threads(runner.work.address, job.buffer_info()[0], code[runner.WORKERS])
     if job[runner.STATUS]:
         raise IsthmusError(OUT_OF_RANGE)
     return results[:-1]

@@ -78,6 +78,9 @@ class TorchOps(Ops):
     def relu(self, x: Tensor) -> Tensor:
         return x.relu()
 
+    def log_softmax(self, x: Tensor) -> Tensor:
+        return x.log_softmax(1)
+
     def linear(self, x: Tensor, layer: Linear, residual: Tensor | None = None, relu: bool = False) -> Tensor:
         y = torch.nn.functional.linear(x, layer.weight.T, layer.bias)
         y = y if residual is None else y + residual

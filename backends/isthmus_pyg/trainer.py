@@ -36,8 +36,13 @@ class TorchTrainer:
         vector = flat(weights)
         vector.grad = torch.zeros_like(vector)
         views = {name: view.detach().requires_grad_() for name, view in self._layout.split(vector).items()}
-        self._weights = {n: views[n] if n in views else backend.from_numpy(w).clone() for n, w in weights.items()}
-        self._trainable, self._gradients = list(views.values()), list(self._layout.split(vector.grad).values())
+        self._weights = {
+            n: views[n] if n in views else backend.from_numpy(w).clone() for n, w in weights.items()
+        }
+        self._trainable, self._gradients = (
+            list(views.values()),
+            list(self._layout.split(vector.grad).values()),
+        )
         self._optimizer = torch.optim.AdamW(
             [vector],
             betas=(optimizer.beta1, optimizer.beta2),
@@ -46,7 +51,9 @@ class TorchTrainer:
             fused=True,
         )
         self._steps = state.step if state else 0
-        first, second = (flat(state.first), flat(state.second)) if state else (vector.grad.clone() for _ in range(2))
+        first, second = (
+            (flat(state.first), flat(state.second)) if state else (vector.grad.clone() for _ in range(2))
+        )
         self._moments = {"exp_avg": first, "exp_avg_sq": second}
         self._optimizer.state[vector] = {"step": vector.new_tensor(self._steps), **self._moments}
 

@@ -26,13 +26,8 @@ def binary_cross_entropy(ops: Ops, logits: Array, labels: Array) -> Array:
 
 
 def softmax_cross_entropy(ops: Ops, logits: Array, labels: Array) -> Array:
-    peak = ops.stop_gradient(logits)
-    while (classes := peak.shape[1]) > 1:
-        left, right = peak[:, : (classes + 1) // 2], peak[:, classes // 2 :]
-        peak = ops.where(left > right, left, right)
-    shifted = logits - peak
-    chosen = ops.where(labels == ops.constant(np.arange(logits.shape[1]), labels), shifted, 0.0)
-    return (ops.log(ops.sum(ops.exp(shifted), 1)) - ops.sum(chosen, 1))[:, None]
+    chosen = labels == ops.constant(np.arange(logits.shape[1]), labels)
+    return -ops.sum(ops.where(chosen, ops.log_softmax(logits), 0.0), 1)[:, None]
 
 
 def squared_error(ops: Ops, outputs: Array, labels: Array) -> Array:

@@ -143,6 +143,14 @@ class Ops(ABC):
         """NaN stays NaN, and the gradient at zero is zero."""
         return self.where(x <= 0, 0.0, x)
 
+    def log_softmax(self, x: Array) -> Array:
+        """Along each row of a matrix."""
+        peak = self.stop_gradient(x)
+        while (columns := peak.shape[1]) > 1:
+            left, right = peak[:, : (columns + 1) // 2], peak[:, columns // 2 :]
+            peak = self.where(left > right, left, right)
+        return x - peak - self.log(self.sum(self.exp(x - peak), 1))[:, None]
+
     def linear(self, x: Array, layer: Linear, residual: Array | None = None, relu: bool = False) -> Array:
         """`x @ weight + bias + residual`, then a ReLU if asked."""
         y = x @ layer.weight

@@ -1,14 +1,6 @@
 import gzip
-import sys
 
 import pytest
-
-
-@pytest.fixture(autouse=True)
-def offline(monkeypatch, tmp_path):
-    """A name that isn't found fails at an empty local mirror, and `import ogb` asks PyPI nothing."""
-    monkeypatch.setenv("ISTHMUS_MIRROR", (tmp_path / "empty-mirror").as_uri())
-    monkeypatch.setitem(sys.modules, "outdated", None)
 
 
 @pytest.fixture

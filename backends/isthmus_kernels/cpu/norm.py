@@ -10,7 +10,7 @@ from isthmus_kernels.cpu.compiler import (
     OK, DoubleShare, In, Kernel, Mask, Out, Whole, WholeDoubles, WholeOut, inline,
 )  # fmt: skip
 from isthmus_kernels.cpu.dense import PANEL
-from isthmus_kernels.cpu.memory import present, stack_floats
+from isthmus_kernels.cpu.memory import prefetch, present, stack_floats
 from isthmus_kernels.cpu.vector import load_first, splat, store, store_first
 
 # The rows of a table of terms, with a column for each feature. `affine` reads the first four.
@@ -40,11 +40,15 @@ def moments(
         else:
             centre = load_first(x, sample * width + column, columns, PANEL)
         linear = square = splat(0.0, PANEL)
-        for row in range(rows):
-            if mask[row]:
-                centred = load_first(x, row * width + column, columns, PANEL) - centre
-                factor = load_first(dy, row * width + column, columns, PANEL) if present(dy) else centred
-                linear, square = linear + factor, square + factor * centred
+        for top in range(0, rows, 8):  # Short sums round less, and don't wait for each other.
+            some_linear = some_square = splat(0.0, PANEL)
+            for row in range(top, min(top + 8, rows)):
+                if mask[row]:
+                    centred = load_first(x, row * width + column, columns, PANEL) - centre
+                    factor = load_first(dy, row * width + column, columns, PANEL) if present(dy) else centred
+                    some_linear, some_square = some_linear + factor, some_square + factor * centred
+                    prefetch(x, (rows + row) * width + column)
+            linear, square = linear + some_linear, square + some_square
         store(centres, 0, centre)
         store(linears, 0, linear)
         store(squares, 0, square)

@@ -32,6 +32,10 @@ def _primitives() -> Iterator[Operation]:
         "cast": lambda ops, x, y, ids: {"mask": y * ops.cast(x > 0, x), "integer": ops.cast(ids, x)},
         "exp": lambda ops, x, y, ids: ops.exp(x),
         "log": lambda ops, x, y, ids: ops.log(y),
+        "log_softmax": lambda ops, x, y, ids: {
+            "plain": ops.log_softmax(x),
+            "large": ops.log_softmax(200 * y),
+        },
         "sqrt": lambda ops, x, y, ids: ops.sqrt(y),
         "where": lambda ops, x, y, ids: {
             "arrays": ops.where(x > 0, x, y),
