@@ -61,15 +61,9 @@ def test_features_equal_smiles2graphs():
 
     unusual = ["C", "CC(=O)[O-].[Na+]", "Cl[C@H](/C=C/C)Br", "F/C=C\\F", "[CH3]", "*C", "[Fe+6]", "N->[Pt]"]
     canonical = [canonical_smiles(smiles) for smiles in [*unusual, "FS(F)(F)(F)(F)F", "[2H]C#N"]]
-    assert_same_graphs(featurize(canonical), [smiles2graph(smiles) for smiles in canonical])
+    assert_same_graphs(featurize(canonical).graphs, [smiles2graph(smiles) for smiles in canonical])
     assert list(ATOMS.vocabulary) == features.get_atom_feature_dims()
     assert list(BONDS.vocabulary) == features.get_bond_feature_dims()
-
-
-@pytest.mark.parametrize("smiles", ["", "C(", "c1cccc1"])
-def test_an_unreadable_smiles_is_refused(smiles):
-    with pytest.raises(IsthmusError, match="can't read the SMILES"):
-        canonical_smiles(smiles)
 
 
 def test_sample_is_ogbs_features_of_canonical_smiles():

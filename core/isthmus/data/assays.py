@@ -28,20 +28,19 @@ def stated_relations(columns: Columns, options: ReadOptions, labelled: np.ndarra
 
 
 def check_context(columns: Columns, options: ReadOptions, labelled: np.ndarray) -> list[str]:
-    """Raise if the labelled rows mix units, or have bounds that would pass for exact values. Returns notes."""
-    header = list(columns)
+    """Raise if the labelled rows mix units, or have bounds that would pass as exact. Returns notes."""
     named = [*options.targets, *options.ignore, *filter(None, [options.relation_column])]
-    accounted = {find_column(header, name) for name in named}
+    accounted = set(map(folded, named))
     faults, notes = [], []
-    for name in header:
-        if name in accounted:
+    for name in columns:
+        if folded(name) in accounted:
             continue
         counts = _present(columns[name], labelled)
         tally = ", ".join(f"{count:,} {cell}" for cell, count in counts.most_common(6))
         commonest = max(counts, key=counts.__getitem__, default="")
         if _UNITS.fullmatch(folded(name)):
-            unit = re.sub("[µμ]", "u", commonest)
-            if len(counts) > 1:
+            unit = _in_ascii(commonest)
+            if len({folded(_in_ascii(cell)) for cell in counts}) > 1:
                 faults.append(f"{name!r} mixes units ({tally}): keep one, as in --where '{name}={commonest}'")
             elif unit != options.log and {unit, options.log} <= MOLAR_EXPONENTS.keys():
                 faults.append(f"{name!r} says {commonest}, but --log says {options.log}")
@@ -57,6 +56,10 @@ def check_context(columns: Columns, options: ReadOptions, labelled: np.ndarray) 
             "If such a column doesn't describe the target, name it with --ignore"
         )
     return notes
+
+
+def _in_ascii(unit: str) -> str:
+    return re.sub("[µμ]", "u", unit)
 
 
 def _present(cells: Sequence[str], labelled: np.ndarray) -> Counter[str]:

@@ -74,11 +74,11 @@ def assemble(records: Records, options: ReadOptions) -> Dataset:
         splits=read_splits(split, columns[split]) if split else None,
         groups=parent_groups(graphs) if unlabelled.featurizer.startswith(FEATURIZER) else None,
         table=table_of(columns),
-        options=replace(unlabelled.options, task=targets.task if options.targets else None),
+        options=replace(unlabelled.options.for_any_file(), task=targets.task if options.targets else None),
         relations=None if relations is None else relations[kept],
         unusable=unusable,
         records=rows[kept] + 1,
-        canonical=unlabelled.canonical and [unlabelled.canonical[index] for index in kept],
+        canonical=unlabelled.canonical and [unlabelled.canonical[index] for index in kept.tolist()],
     )
     described = describe(dataset)
     return replace(dataset, notes=(*described[:1], *notes, *label_notes, *described[1:]))

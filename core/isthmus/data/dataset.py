@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from importlib.util import find_spec
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -112,7 +113,7 @@ class Dataset:
         return np.arange(1, len(self) + 1) if self.records is None else self.records
 
     def smiles(self) -> list[str] | None:
-        """Each graph's canonical SMILES, or None if the data has none."""
+        """Each graph's canonical SMILES, or None if the data has none or RDKit is missing."""
         return None if self._smiles is None else list(self._smiles)
 
     def parents(self) -> np.ndarray | None:
@@ -130,7 +131,7 @@ class Dataset:
         if self.canonical is not None or not self.featurizer.startswith(FEATURIZER):
             return self.canonical
         cells = {name.lower(): cells for name, cells in self.columns().items()}.get("smiles")
-        return cells and [canonical_smiles(cell) for cell in cells]
+        return list(map(canonical_smiles, cells)) if cells and find_spec("rdkit") else None
 
     def columns(self) -> dict[str, list[str]]:
         """The input's own columns, with a cell for each graph."""

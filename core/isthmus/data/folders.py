@@ -1,4 +1,4 @@
-"""From a name, a folder or a zip to a data set: find its files, and read them unless the cache has the result."""
+"""From a name, a folder or a zip to a data set: find its files, and read them unless they are cached."""
 
 import difflib
 import os

@@ -45,7 +45,7 @@ def open_records(path: Path, options: ReadOptions) -> Iterator[Records]:
                 yield _BINARY[suffix](path.name, file, options)
             else:
                 records = _TEXT[suffix](path.name, stack.enter_context(_as_text(file, options)), options)
-                yield replace(records, progress=lambda: raw.tell() / size)
+                yield replace(records, progress=lambda: raw.tell() / max(size, 1))
     except UnicodeError as error:
         raise IsthmusError(
             f"{path}: the file isn't {options.encoding or 'UTF-8'} text ({error}); save it as UTF-8, "

@@ -66,24 +66,26 @@ def read_labels(columns: Columns, count: int, options: ReadOptions, notation: No
     if options.threshold is not None and options.task not in (None, "binary"):
         raise IsthmusError(f"a threshold makes the task binary, not {options.task}")
     measured = options.log or options.threshold is not None or options.relation_column
-    classes = options.task in ("binary", "multiclass")
-    if measured or options.task == "regression" or _all_numeric(columns, names, strictly=classes):
+    if measured or options.task == "regression" or _all_numbers(columns, names):
         return _read_numbers(columns, options, notation)
-    if len({_numeric(columns[name]) for name in names}) > 1:
+    numeric = {_numeric(columns[name]) for name in names if not all(map(is_missing, set(columns[name])))}
+    if numeric == {True} and options.task != "multiclass":
+        labels = _read_numbers(columns, options, notation)
+        if labels.targets.task != "multiclass":  # Among numbered classes, a word is one more class.
+            return labels
+    if len(numeric) > 1:
         raise IsthmusError(f"the targets {listed(names)} mix numbers and words; train them separately")
     # Sorted, so that of "Active" and "active" the same spelling wins whatever the rows' order.
     words = sorted({cell.strip() for name in names for cell in columns[name] if not is_missing(cell)})
     spelling = {folded(word): word for word in words}
-    if not classes and len(spelling) > max(_FEW_CLASSES, count // 2):
+    if options.task is None and len(spelling) > max(_FEW_CLASSES, count // 2):
         raise IsthmusError(f"{listed(names)} holds neither numbers nor classes, but {listed(words)}")
     table = np.array([[spelling.get(folded(cell)) for cell in columns[name]] for name in names], object).T
     return Labels(*parse_labels(table, options.task, names), None, [])
 
 
-def _all_numeric(columns: Columns, names: Sequence[str], strictly: bool) -> bool:
-    if strictly:
-        return all(is_number(cell) or is_missing(cell, True) for name in names for cell in set(columns[name]))
-    return all(_numeric(columns[name]) or all(map(is_missing, set(columns[name]))) for name in names)
+def _all_numbers(columns: Columns, names: Sequence[str]) -> bool:
+    return all(is_number(cell) or is_missing(cell, True) for name in names for cell in set(columns[name]))
 
 
 def _read_numbers(columns: Columns, options: ReadOptions, notation: Notation) -> Labels:

@@ -17,7 +17,6 @@ from isthmus.data.formats import holds_records, open_records
 from isthmus.data.memory import from_memory, molecule_records
 from isthmus.data.options import ReadOptions
 from isthmus.data.records import Converted, Records
-from isthmus.data.sheets import table_records
 from isthmus.errors import IsthmusError
 
 
@@ -30,6 +29,7 @@ def load_dataset(data: Any, options: ReadOptions | None = None) -> Dataset:
             return assemble(records, options)
     if not _asks_for_more(source, options):
         return source
+    options = replace(options, standardize=options.standardize or source.options.standardize)
     dataset = assemble(_records_of(source, options), options)
     kept = dataset.rows - 1
     splits = dataset.splits
@@ -90,10 +90,11 @@ def _records_of(dataset: Dataset, options: ReadOptions) -> Records:
             columns[name] = [targets.spell(label) for label in labels]
     header, rows = list(columns), zip(*columns.values(), strict=True)
     others = tuple(name for name in header if name.strip() not in targets.names)
-    if options.standardize:
-        records = table_records(dataset.name, iter([header, *rows]), options, exact=True)
-        return replace(records, identifiers=others)
     smiles = dataset.smiles()
+    if options.standardize or dataset.options.features:  # The graphs have to be made again.
+        if smiles is None:
+            raise IsthmusError(f"{dataset.name} has no SMILES from which to make other graphs")
+        return Records(dataset.name, header, zip(smiles, rows, strict=True), others)
 
     def convert(indices: Any) -> Converted:
         chosen = smiles and [smiles[index] for index in indices]

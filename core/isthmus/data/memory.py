@@ -43,6 +43,8 @@ def from_memory(data: Any, options: ReadOptions) -> Dataset:
     if not pairs:
         raise IsthmusError("there are no graphs")
     networks = [graph for graph, _ in pairs if hasattr(graph, "is_multigraph")]
+    if 0 < len(networks) < len(pairs):
+        raise IsthmusError("NetworkX graphs can't be mixed with graphs of other kinds")
     attributes = options.attributes or find_attributes(networks)
     graphs: list[Parts] = []
     widths: dict[str, int] = {}

@@ -68,7 +68,6 @@ def require_rdkit() -> Any:
 
 def canonical_smiles(smiles: str) -> str:
     """The one spelling of this molecule, or the given one if RDKit rejects it."""
-    require_rdkit()
     from rdkit import Chem, rdBase
 
     with rdBase.BlockLogs():

@@ -1,7 +1,7 @@
 """How to read a user's data, in Python and on the command line."""
 
 import argparse
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from isthmus.errors import IsthmusError
@@ -47,6 +47,10 @@ class ReadOptions:
     def for_prediction(self) -> "ReadOptions":
         """These options less those about labels and the choice of rows, since every record is predicted."""
         return ReadOptions(**{k: v for k, v in vars(self).items() if k not in _LABEL_OPTIONS})
+
+    def for_any_file(self) -> "ReadOptions":
+        """These options less those about how one file was saved, which would misread another."""
+        return replace(self, decimal=None, encoding=None, sheet=None)
 
 
 _LABEL_OPTIONS = ("targets", "task", "relation_column", "where", "log", "threshold", "split_column", "ignore")

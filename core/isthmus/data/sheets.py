@@ -18,6 +18,7 @@ _HEAD_ROWS = 50
 """The header must be among this many rows. Those above it are titles."""
 
 _DELIMITERS = ",;\t|"
+_CUT = re.compile(r"(^|,)[-<>= ]*\d+,\d")
 _SMILES_NAME = re.compile(r"(?!non|no ).{0,30}smiles.{0,30}|smi")
 
 
@@ -26,7 +27,9 @@ def read_delimited(name: str, file: IO[str], options: ReadOptions) -> Records:
     lines = list(islice(file, _HEAD_ROWS))
     heads = {delimiter: list(_split(lines, delimiter, strict=False)) for delimiter in _DELIMITERS}
     delimiter = max(heads, key=lambda delimiter: _best_header(heads[delimiter], options))
-    records = table_records(name, _split(chain(lines, file), delimiter, strict=True), options)
+    records = table_records(
+        name, _split(chain(lines, file), delimiter, strict=True), options, commas=delimiter == ","
+    )
     return replace(records, semicolons=delimiter == ";")
 
 
@@ -76,6 +79,8 @@ def read_parquet(name: str, file: IO[bytes], options: ReadOptions) -> Records:
     import pyarrow
     from pyarrow import parquet
 
+    done = 0
+
     def cells(column: Any) -> list[str]:
         with suppress(pyarrow.ArrowException):  # Arrow spells a float32 best, but can't spell lists.
             column = column.cast(pyarrow.string())
@@ -90,7 +95,7 @@ def read_parquet(name: str, file: IO[bytes], options: ReadOptions) -> Records:
                 yield from zip(*map(cells, batch.columns), strict=True)
 
     with _damaged("a Parquet file", (pyarrow.ArrowException,)):
-        table, done = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False), 0
+        table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
     records = table_records(name, rows(), options, exact=True)
     return replace(records, progress=lambda: done / max(table.metadata.num_rows, 1))
 
@@ -104,7 +109,7 @@ def _damaged(what: str, faults: tuple[type[Exception], ...]) -> Iterator[None]:
 
 
 def table_records(
-    name: str, rows: Iterator[Sequence[str]], options: ReadOptions, exact: bool = False
+    name: str, rows: Iterator[Sequence[str]], options: ReadOptions, exact: bool = False, commas: bool = False
 ) -> Records:
     """The records below the header. With `exact`, that is the first row, and blank rows are records too."""
     head = list(islice(rows, 1 if exact else _HEAD_ROWS))
@@ -115,18 +120,19 @@ def table_records(
     column = _smiles_column(header, options)
     position = header.index(column)
     below = chain(head[top + 1 :], rows)
-    body = below if exact else _regular(below, len(header), top + 2)
+    body = below if exact else _regular(below, len(header), top + 2, commas)
     return Records(name, header, ((row[position], row) for row in body), (column,))
 
 
-def _regular(rows: Iterable[Sequence[str]], width: int, first: int) -> Iterator[Sequence[str]]:
+def _regular(rows: Iterable[Sequence[str]], width: int, first: int, commas: bool) -> Iterator[Sequence[str]]:
     """The rows at one width, less the blank ones. In a lone column, a gap is an empty cell."""
     gap = 0
     for number, row in enumerate(rows, first):
         if not "".join(row).strip():
             gap += width == 1
             continue
-        if "".join(row[width:]).strip():
+        # Spare empty cells are harmless, unless a number that was cut at its comma has pushed them out.
+        if len(row) > width and ("".join(row[width:]).strip() or (commas and _CUT.search(",".join(row)))):
             raise IsthmusError(
                 f"row {number:,} has {len(row)} cells, but the header has {width}; "
                 "a cell that holds the delimiter, such as a decimal comma, needs quotes"
@@ -152,16 +158,16 @@ def names_smiles(cell: str, options: ReadOptions) -> bool:
 
 
 def _smiles_column(header: list[str], options: ReadOptions) -> str:
-    if options.smiles_column is not None:
-        return find_column(header, options.smiles_column)
     found = [name for name in header if names_smiles(name, options)]
+    if found and options.smiles_column is not None:
+        return find_column(header, options.smiles_column)
     if len(found) > 1:
         raise IsthmusError(
             f"several columns may hold SMILES; choose with --smiles-column: {listed(found, 30)}"
         )
     if not found:
         raise IsthmusError(
-            f"no column is named SMILES; give its name with --smiles-column, or add a header if there is "
-            f"none. The columns seem to be {listed(header, 60)}"
+            f"no column is named {options.smiles_column or 'SMILES'}; give the molecules' column with "
+            f"--smiles-column, or add a header if there is none. The columns seem to be {listed(header, 60)}"
         )
     return found[0]
