@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+
+import numpy as np
 
 from isthmus.errors import IsthmusError
 from isthmus.graph import Array, GraphBatch, check_columns, size_of
@@ -70,6 +72,24 @@ class Model(ABC):
     def encoding(self) -> Encoding | None:
         """The structural encoding that `forward` reads from the batch, if any."""
         return None
+
+    def output_parameters(self, schema: Schema) -> list[str]:
+        """The parameters that belong to the targets, which fine-tuning on other targets draws afresh."""
+        wider = self.parameters(replace(schema, outputs=schema.outputs + 1))
+        return [name for name, param in self.parameters(schema).items() if param.shape != wider[name].shape]
+
+    def embed(self, ops: Ops, scope: Scope, graph: Graph) -> Array:
+        """A vector for each graph. By default it is what the last linear map reads."""
+        names = self.output_parameters(graph.schema)
+        layer = names[0].rpartition(".")[0] if names else ""
+        if set(names) - {f"{layer}.bias"} != {f"{layer}.weight"}:
+            raise IsthmusError(
+                f"{type(self).__name__} doesn't end in one linear map, so it must define embed"
+            )
+        like = scope[f"{layer}.weight"]
+        identity = {f"{layer}.weight": np.eye(like.shape[0]), f"{layer}.bias": np.zeros(like.shape[0])}
+        weights = {**scope.weights, **{name: ops.constant(identity[name], like) for name in names}}
+        return self.forward(ops, Scope(weights, scope.training), graph)
 
     def init(self, schema: Schema, seed: int = 0) -> Weights:
         return draw_weights(self.parameters(schema), seed)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from isthmus.cli import main
+from training.toy import assay, read_csv
 
 
 @pytest.fixture(autouse=True)
@@ -90,8 +91,9 @@ def test_predict_writes_a_row_for_each_graph(isthmus, home):
 def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(isthmus, monkeypatch):
     line = "train PATHS --out again --overwrite --steps 2 --set width=4"
     status, out, log = isthmus(line)
-    assert (status, [row[:9] for row in log.splitlines()]) == (0, ["epoch 1/2", "epoch 2/2"])
+    assert (status, [row[:9] for row in log.splitlines()[-2:]]) == (0, ["epoch 1/2", "epoch 2/2"])
     assert "test accuracy" in out
+    assert "Split: random; 32 train, 4 valid, 4 test." in log
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "0/2 [" in isthmus(line)[2]
 
@@ -133,8 +135,44 @@ def test_ctrl_c_ends_quietly(isthmus, home, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("isthmus.training.loop.Loop._inputs", interrupt)
-    assert isthmus("train PATHS --out stopped") == (130, "", "isthmus: interrupted\n")
+    status, out, log = isthmus("train PATHS --out stopped")
+    assert (status, out, log.splitlines()[1:]) == (130, "", ["isthmus: interrupted"])
     assert not (home / "stopped").exists()
+
+
+def test_ctrl_c_after_a_checkpoint_says_how_to_continue(isthmus, home, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    line = "train PATHS --out paused --epochs 2 --set width=4 --no-report"
+    with monkeypatch.context() as patch:
+        patch.setattr("isthmus.training.folder.write", interrupt)
+        assert "isthmus: interrupted; the same command with --resume" in isthmus(line)[2]
+    assert "pass --resume" in isthmus(line)[2]
+    status, _, log = isthmus(f"{line} --resume")
+    assert (status, "Resuming after epoch" in log) == (0, True)
+    assert not {"report.html", "checkpoint.safetensors"} & {path.name for path in (home / "paused").iterdir()}
+
+
+def test_from_an_assay_file_to_predictions_embeddings_and_a_fine_tuned_run(isthmus, home, monkeypatch):
+    assay(home / "assay.csv", extra="C(,1,1")
+    assert "length" in isthmus("train assay.csv --out cv")[2]
+    status, out, log = isthmus("train assay.csv --target capped --folds 3 --epochs 2 --set width=8 --out cv")
+    assert status == 0
+    assert log.index("Split: scaffold, 3 folds of 63 graphs") < log.index("epoch 1/2")
+    for expected in ("out-of-fold rmse", "of 36 bounds kept", "Unusable rows: 1,", "report.html"):
+        assert expected in out
+    result = json.loads(isthmus("evaluate cv assay.csv --json")[1])
+    assert (result["split"], result["bounds"]["labels"], result["unusable"]) == ("folds", 36, 1)
+    assert "64 rows to cv.csv; 1 have no prediction" in isthmus("predict cv assay.csv --out cv.csv")[1]
+    assert list(read_csv(home / "cv.csv")[0])[-3:] == ["pred_capped", "spread_capped", "error"]
+    out = isthmus(
+        "train assay.csv --target length --threshold 4 --split random --from cv --epochs 1 --out tuned"
+    )[1]
+    assert "the test score is optimistic" in out
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "%|" in isthmus("embed tuned assay.csv --out vectors.csv")[2]
+    assert list(read_csv(home / "vectors.csv")[0])[-2:] == ["embedding_7", "error"]
 
 
 def test_backends_reports_broken_plugins_beside_working_ones(isthmus, plugin):
@@ -168,7 +206,9 @@ def imported_by(line, folder):
 
 def test_help_lists_every_command_and_imports_nothing_heavy(home):
     out, packages = imported_by("--help", home)
-    assert all(name in out for name in ("backends", "train", "evaluate", "predict", "conform", "bench"))
+    assert all(
+        name in out for name in ("backends", "train", "evaluate", "predict", "embed", "conform", "bench")
+    )
     assert "Unavailable" not in out
     assert not packages & {"numpy", "torch", "jax", "numba"}
 

@@ -81,7 +81,8 @@ def test_another_seed_gives_other_losses_on_the_same_split():
     assert first.split["test"].tolist() == second.split["test"].tolist()
 
 
-def test_jax_compiles_at_most_three_steps_however_sizes_vary(monkeypatch):
+@pytest.mark.parametrize("members", [{}, {"folds": 2, "ensemble": 2}])
+def test_jax_compiles_at_most_three_steps_however_sizes_vary(members, monkeypatch):
     monkeypatch.setattr("isthmus.training.batching.COMPILATION_ROWS", 1)
     traces = []
 
@@ -92,9 +93,10 @@ def test_jax_compiles_at_most_three_steps_however_sizes_vary(monkeypatch):
 
     graphs = [ring([0, 3] * size) for size in range(1, 41)]
     backend, steps = watched("jax")
-    quick_fit(Dataset.from_graphs(graphs, np.arange(40.0)), Traced(), backend=backend, epochs=4, batch_size=3)
+    data = Dataset.from_graphs(graphs, np.arange(40.0))
+    quick_fit(data, Traced(), backend=backend, epochs=4, batch_size=3, **members)
     assert traces.count(True) == len({size_of(batch) for batch, _ in steps}) == 3
-    assert traces.count(False) <= 2
+    assert traces.count(False) <= (3 if members else 2)
 
 
 @pytest.mark.parametrize("backend", ["pyg", "jax"])
@@ -162,7 +164,9 @@ def test_weight_decay_reaches_the_optimiser():
 def test_a_loss_that_is_not_finite_stops_the_run_and_writes_nothing(tmp_path):
     graphs = [make_graph(1, nodes=[value]) for value in (0.0, 1.0, 1e30, 3.0)]
     data = Dataset.from_graphs(graphs, [0.5, 1, 0, 1], splits={"train": range(4)})
-    with pytest.raises(IsthmusError, match="the loss is inf at step 3 of epoch 1"):
+    with pytest.raises(
+        IsthmusError, match=r"the loss is inf at step 3 of epoch 1; the node features reach 1e\+30"
+    ):
         quick_fit(data, batch_size=1, settings={"shuffle": False}, out=tmp_path / "run")
     assert not any(tmp_path.iterdir())
 
@@ -179,7 +183,15 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_writes_nothing(tmp_path):
         ({"settings": {"test_fraction": 0.3}}, "has an official split"),
         ({"loss": lambda ops, x, _: ops.log(-1 - x * x), "progress": False}, "the loss is nan at step 1 "),
         ({"data": Dataset.from_graphs([make_graph(2, nodes=[1, x]) for x in (0.0, np.nan)])}, "graph 1 of"),
-        ({"data": rings(2)}, "see Dataset.from_graphs"),
+        ({"split": "scaffold"}, "needs molecules"),
+        ({"folds": 1}, "folds must be"),
+        ({"folds": 41}, "too few distinct labelled graphs"),
+        ({"folds": 2, "settings": {"test_fraction": 0.3}}, "can't be set with folds"),
+        ({"patience": 2, "split": "random", "settings": {"valid_fraction": 0}}, "needs validation data"),
+        ({"labels": [1]}, "labels goes with a list of graphs"),
+        ({"data": rings(2), "labels": [1]}, "2 graphs, but 1 labels"),
+        ({"resume": True}, "resume needs out"),
+        ({"epoch": 3}, "unknown option 'epoch'"),
         ({"data": Dataset.from_graphs(rings(9))}, "no labelled graph"),
     ],
 )

@@ -34,7 +34,7 @@ def test_metrics_equal_ogbs_with_ties_gaps_and_one_class_tasks(evaluator, metric
 def test_tasks_that_cannot_be_scored_are_named():
     labels = np.array([[0, 1, np.nan], [1, 1, np.nan]])
     result = score("rocauc", labels, np.array([[0.0, 0, 0], [1, 1, 1]]), ["mixed", "ones", "blank"])
-    assert result == ("rocauc", 1.0, ("ones", "blank"))
+    assert result == ("rocauc", 1.0, ("ones", "blank"), None)
     assert "ones, blank" in str(result)
     assert score("rocauc", labels[:, 1:2], labels[:, :1], ["ones"]).value is None
 

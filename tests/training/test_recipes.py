@@ -8,20 +8,23 @@ from training.toy import Pool
 
 def test_a_model_alone_gets_settings_that_suit_it():
     dgl = RECIPES["dgl-tutorial"].training
-    assert resolve(None, "graph-transformer", {}, {}) == (GraphTransformer(), dgl)
+    assert resolve(None, "graph-transformer", {}, {}) == (GraphTransformer(), dgl, set())
     assert resolve(None, GraphTransformer(layers=2), {}, {})[1] == dgl
-    assert resolve(None, "graph-network", {}, {}) == (GraphNetwork(), Training())
-    assert resolve("dgl-tutorial", Pool(), {}, {}) == (Pool(), dgl)
+    assert resolve(None, "graph-network", {}, {}) == (GraphNetwork(), Training(), set())
+    assert resolve("dgl-tutorial", Pool(), {}, {}) == (Pool(), dgl, set())
 
 
 def test_options_override_the_recipe_and_epochs_replace_its_steps():
-    _, training = resolve("jraph-tutorial", None, {"lr": "0.5"}, {"epochs": 3, "lr": 0.1, "steps": None})
+    _, training, chosen = resolve(
+        "jraph-tutorial", None, {"lr": "0.5"}, {"epochs": 3, "lr": 0.1, "steps": None}
+    )
     assert (training.epochs, training.steps, training.lr, training.batch_size) == (3, None, 0.1, 1)
+    assert chosen == {"epochs", "lr"}
 
 
 def test_text_takes_the_type_of_its_field():
     text = {"steps": "2", "attention": "True", "edges_to_nodes": "max", "weight_decay": "1"}
-    model, training = resolve(None, None, text | {"decay_epochs": "none", "schedule": "step"}, {})
+    model, training, _ = resolve(None, None, text | {"decay_epochs": "none", "schedule": "step"}, {})
     assert model == GraphNetwork(steps=2, attention=True, edges_to_nodes="max")
     assert training == Training(weight_decay=1.0, schedule="step")
     assert resolve(None, Pool(), {"hidden": "[4, 2]"}, {})[0] == Pool(hidden=(4, 2))

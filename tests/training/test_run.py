@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 from isthmus import IsthmusError, make_graph
 from isthmus.data import Dataset
 from isthmus.training import load_run
-from training.toy import Pool, excess, quick_fit, ring, rings, toy_data
+from training.toy import Pool, excess, quick_fit, read_csv, ring, rings, toy_data
 
 VERSION_1 = Path(__file__).parent / "version_1"
 
@@ -26,12 +25,9 @@ def saved(run, tmp_path):
 
 
 def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def read_csv(path):
-    with path.open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+    return {
+        path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "lock" not in path.name
+    }
 
 
 def test_a_version_1_run_still_opens_and_predicts_the_same():
@@ -99,7 +95,7 @@ def test_overwrite_replaces_nothing_but_a_run(run, tmp_path, out):
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.parametrize("failing", ["model.safetensors", "run"])
+@pytest.mark.parametrize("failing", ["model.safetensors", ".isthmus-staged"])
 def test_a_failed_save_leaves_the_old_run(saved, monkeypatch, failing):
     before, newer, replace = snapshot(saved.parent), quick_fit(toy_data()), Path.replace
 

@@ -1,13 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from isthmus import make_graph
-from isthmus.data import Dataset, GraphStore
+from isthmus import IsthmusError, make_graph
+from isthmus.data import Dataset, GraphStore, ReadOptions, load_dataset
 from isthmus.data.hashing import graph_hashes
 from isthmus.graph import batch
 from isthmus.training.recipes import RECIPES, Training
-from isthmus.training.splits import split_of
-from training.toy import ring, rings, toy_data
+from isthmus.training.splits import splits_of
+from training.toy import assay, ring, rings, toy_data
+
+
+def split_of(data, training):
+    return splits_of(data, training).folds[0]
 
 
 def sides(split):
@@ -58,3 +64,60 @@ def test_the_jraph_recipe_splits_in_file_order_unless_there_is_an_official_split
     assert sides(split_of(toy_data(count=188), training)).tolist() == [0] * 150 + [2] * 38
     official = toy_data(count=4, splits={"train": [3, 1], "valid": [2], "test": [0]})
     assert sides(split_of(official, training)).tolist() == [2, 0, 1, 0]
+
+
+def test_molecules_are_split_by_scaffold_unless_asked_otherwise(tmp_path):
+    data = load_dataset(assay(tmp_path / "assay.csv"), ReadOptions(targets="length"))
+    scaffolds = np.repeat(np.arange(9), 7)
+    for asked, kind, whole in ((None, "scaffold", True), ("random", "random", False)):
+        found = splits_of(data, Training(split=asked), {"split"} if asked else ())
+        side = sides(found.folds[0])
+        assert (found.kind, set(side)) == (kind, {0, 1, 2})
+        assert all(len(set(side[scaffolds == each])) == 1 for each in range(9)) == whole
+
+
+def test_one_scaffold_is_split_at_random_with_a_note_but_not_when_scaffold_is_asked_for(tmp_path):
+    (tmp_path / "series.csv").write_text(
+        "smiles,y\n" + "".join(f"{'C' * n}c1ccccc1,{n}.5\n" for n in range(20))
+    )
+    data = load_dataset(tmp_path / "series.csv", ReadOptions(targets="y"))
+    kind, _, notes = splits_of(data, Training())
+    assert kind == "random"
+    assert "too few scaffolds" in notes[0]
+    with pytest.raises(IsthmusError, match="too few scaffolds"):
+        splits_of(data, Training(split="scaffold"), {"split"})
+
+
+def test_an_explicit_choice_replaces_an_official_split_and_clashes_with_a_column():
+    data = toy_data(splits={"train": range(40)})
+    kind, (split,), notes = splits_of(data, Training(split="ordered"), {"split"})
+    assert (kind, split["test"].tolist(), len(notes)) == ("ordered", [36, 37, 38, 39], 1)
+    with pytest.raises(IsthmusError, match="the column 'set' gives the split"):
+        splits_of(replace(data, options=ReadOptions(split_column="set")), Training(folds=2), {"folds"})
+
+
+def test_a_column_never_leaves_a_structure_on_both_sides():
+    data = toy_data(
+        count=6, groups=[0, 1, 2, 1, 0, 3], splits={"train": [0, 1, 2], "valid": [3], "test": [4, 5]}
+    )
+    _, (split,), notes = splits_of(replace(data, options=ReadOptions(split_column="set")), Training())
+    assert [part.tolist() for part in split.values()] == [[2], [3], [4, 5]]
+    assert "Left out 2 " in notes[0]
+
+
+@pytest.mark.parametrize("kind", ["random", "ordered"])
+@pytest.mark.parametrize("seed", range(3))
+def test_folds_test_each_labelled_graph_once_and_keep_groups(kind, seed):
+    rng = np.random.default_rng(seed)
+    groups, labels = np.sort(rng.integers(0, 150, 200)), rng.choice([0, 0, 0, 1, np.nan], 200)
+    data = toy_data(lambda _: labels, count=200, groups=groups)
+    folds = splits_of(data, Training(split=kind, folds=4, split_seed=seed)).folds
+    labelled = np.flatnonzero(~np.isnan(labels)).tolist()
+    assert sorted(np.hstack([fold["test"] for fold in folds])) == labelled
+    for fold in folds:
+        assert sorted(np.hstack(list(fold.values()))) == labelled
+        assert sum(len(set(groups[part])) for part in fold.values()) == len(set(groups[labelled]))
+        assert len(fold["valid"]) == pytest.approx(0.075 * len(labelled), abs=4)
+        assert len(fold["test"]) == pytest.approx(len(labelled) / 4, abs=5)
+        if kind == "random":
+            assert labels[fold["test"]].sum() == pytest.approx(np.nansum(labels) / 4, abs=4)

@@ -1,5 +1,6 @@
 """Small synthetic data and a small model defined outside the package, for the tests of training."""
 
+import csv
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,9 +50,33 @@ def toy_data(label=lambda excess: (excess > 0).astype(int), count=40, seed=0, **
     return Dataset.from_graphs(graphs, label(excess(graphs)), **options)
 
 
+RINGS = ["c1ccccc1", "c1ccncc1", "C1CCCCC1", "c1ccsc1", "C1CCNCC1", "C1CCOC1", "C1CC1", "c1cncnc1", "C1CCC1"]
+
+
+def assay(path, extra=""):
+    """A CSV of 63 molecules on 9 scaffolds. `length` grows with the side chain, and `capped` is censored at 4."""
+    rows = [f"N{'C' * n}{core},{n}.5,{n if n < 4 else '>4'}" for core in RINGS for n in range(1, 8)]
+    path.write_text("\n".join(["smiles,length,capped", *rows, extra]))
+    return path
+
+
+def same_bits(first, second):
+    def bits(run):
+        return [{name: value.tobytes() for name, value in member.weights.items()} for member in run.members]
+
+    return bits(first) == bits(second) and first.metrics["test"] == second.metrics["test"]
+
+
 def quick_fit(data, model=None, **options):
-    defaults = {"backend": "pyg", "progress": False} | ({} if "steps" in options else {"epochs": 2})
-    return fit(data, model or Pool(), **defaults | options)
+    defaults = {"backend": "pyg", "progress": False, "report": False} | (
+        {} if "steps" in options else {"epochs": 2}
+    )
+    return fit(data, model or (None if "start" in options else Pool()), **defaults | options)
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 def losses_of(run):

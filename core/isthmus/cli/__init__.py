@@ -8,7 +8,8 @@ from typing import NoReturn
 
 from isthmus.errors import IsthmusError
 
-_BUILT_IN = {name: f"isthmus.cli.{name}" for name in ("backends", "train", "evaluate", "predict", "conform")}
+_COMMANDS = ("backends", "train", "evaluate", "predict", "embed", "conform")
+_BUILT_IN = {name: f"isthmus.cli.{name}" for name in _COMMANDS}
 
 
 class _UsageError(IsthmusError):
@@ -27,11 +28,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parser(argv[0] if argv else None).parse_args(argv)
         return arguments.command_module.run(arguments)
     except (IsthmusError, OSError) as error:
-        print(f"isthmus: error: {error}", file=sys.stderr)
+        _tell(f"error: {error}", error)
         return 2 if isinstance(error, _UsageError) else 1
-    except KeyboardInterrupt:
-        print("isthmus: interrupted", file=sys.stderr)
+    except KeyboardInterrupt as error:
+        _tell("interrupted", error)
         return 130
+
+
+def _tell(message: str, error: BaseException) -> None:
+    print(f"isthmus: {message}", *getattr(error, "__notes__", ()), sep="; ", file=sys.stderr)
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
@@ -43,7 +48,8 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         options = _Parser(add_help=False)
         try:
             module = import_module(module_name)
-            module.configure(options)
+            if name == chosen:
+                module.configure(options)
         except (Exception, SystemExit) as error:  # A broken plugin must harm no other command.
             if name == chosen:
                 raise IsthmusError(f"the {name} command failed to load: {error!r}") from error

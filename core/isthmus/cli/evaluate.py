@@ -1,7 +1,7 @@
 """Score a run on a data set.
 
-On the run's own data, this scores its saved test split. On other data it scores every graph, and
-counts those that were in the training set.
+On the run's own data, this scores its saved test split, or each graph by the fold that held it out. On
+other data it scores every graph, and counts those that were in the training set.
 """
 
 import json
@@ -22,6 +22,9 @@ def run(arguments: Namespace) -> int:
 
     from isthmus.training import load_run
 
-    evaluation = load_run(arguments.run).evaluate(arguments.data, arguments.backend)
-    print(json.dumps(asdict(evaluation), indent=2) if arguments.json else evaluation)
+    evaluation = load_run(arguments.run).evaluate(
+        arguments.data, arguments.backend, **options.reading(arguments)
+    )
+    fields = asdict(evaluation) | {"bounds": evaluation.bounds and evaluation.bounds._asdict()}
+    print(json.dumps(fields, indent=2) if arguments.json else evaluation)
     return 0

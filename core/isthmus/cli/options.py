@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
+from typing import Any
 
 
 def add_run(parser: ArgumentParser) -> None:
@@ -8,7 +9,16 @@ def add_run(parser: ArgumentParser) -> None:
 
 
 def add_data(parser: ArgumentParser) -> None:
+    from isthmus.data.options import add_arguments
+
     parser.add_argument("data", metavar="DATA", help="a path, or a name such as ogbg-molhiv, MUTAG or sample")
+    add_arguments(parser)
+
+
+def reading(arguments: Namespace) -> dict[str, Any]:
+    from isthmus.data.options import from_arguments
+
+    return vars(from_arguments(arguments))
 
 
 def add_backend(parser: ArgumentParser) -> None:

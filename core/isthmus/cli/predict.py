@@ -13,12 +13,18 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    return write(arguments, embed=False)
+
+
+def write(arguments: Namespace, embed: bool) -> int:
     import numpy as np
 
     from isthmus.training import load_run
 
-    predictions = load_run(arguments.run).predict(arguments.data, arguments.backend, out=arguments.out)
-    failed = np.isnan(predictions).any(1).sum()
-    note = f"; {failed:,} have no prediction, and say why" if failed else ""
-    print(f"Wrote {len(predictions):,} rows to {arguments.out}{note}")
+    how = {"out": arguments.out, "embed": embed, "progress": True, **options.reading(arguments)}
+    rows = failed = 0
+    for chunk in load_run(arguments.run).stream(arguments.data, arguments.backend, **how):
+        rows, failed = rows + chunk.shape[1], failed + np.isnan(chunk[0, :, 0]).sum()
+    note = f"; {failed:,} have no {'embedding' if embed else 'prediction'}, and say why" if failed else ""
+    print(f"Wrote {rows:,} rows to {arguments.out}{note}")
     return 0

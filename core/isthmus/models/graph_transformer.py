@@ -51,6 +51,10 @@ class GraphTransformer(Model):
         return declared | layers.declare_mlp("head", sizes)
 
     def forward(self, ops: Ops, scope: Scope, graph: Graph) -> Array:
+        return ops.fuse(layers.mlp, self.embed(ops, scope, graph), layers.mlp_layers(scope, "head"))
+
+    def embed(self, ops: Ops, scope: Scope, graph: Graph) -> Array:
+        """The sum of the last layer's nodes."""
         x = layers.embed_input(ops, scope, "input", graph.schema.nodes, graph.batch.nodes)
         if self.encoding_size:
             x = ops.linear(graph.batch.encoding, scope.linear("position"), x)
@@ -69,7 +73,7 @@ class GraphTransformer(Model):
             )
             for name, running in zip(_NORMS, statistics, strict=True):
                 scope.update_norm(f"{prefix}.{name}", running)
-        return ops.fuse(layers.mlp, ops.segment_sum(x, graph.node_graph), layers.mlp_layers(scope, "head"))
+        return ops.segment_sum(x, graph.node_graph)
 
 
 def _layer(

@@ -1,115 +1,133 @@
 """`fit`: from a data set and a model to a run."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Collection, Mapping
 from numbers import Integral
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from isthmus.backend import Backend
-from isthmus.data import Dataset
-from isthmus.data.hashing import graph_hashes
+from isthmus.data import ReadOptions
 from isthmus.errors import IsthmusError
-from isthmus.losses import Loss, training_objective
+from isthmus.losses import Loss
 from isthmus.model import Model
-from isthmus.optimizer import Adam
 from isthmus.registry import get_backend
 from isthmus.training import folder
-from isthmus.training.inference import Predictor
-from isthmus.training.loop import Job, Loop
-from isthmus.training.provenance import describe_backend
-from isthmus.training.recipes import SPLIT_SETTINGS, resolve
-from isthmus.training.run import Data, Run, as_dataset
-from isthmus.training.settings import settings_of
-from isthmus.training.splits import split_of
-from isthmus.training.task import LOSSES, Task
+from isthmus.training.checkpoint import Checkpoints, differences, require_same_plan
+from isthmus.training.planning import plan_of, untrained_run
+from isthmus.training.reading import load_labelled, with_changes
+from isthmus.training.recipes import resolve
+from isthmus.training.reporting import write_report
+from isthmus.training.run import Run
+from isthmus.training.saving import contents_of, load_run
+from isthmus.training.session import Session
+from isthmus.training.task import LOSSES
+
+_FEATURE_OPTIONS = ("standardize", "features", "featurizer", "scaling", "attributes")
+"""The reading options that fine-tuning takes from the earlier run."""
 
 
 def fit(
-    data: Data,
+    data: Any,
     model: str | Model | None = None,
     *,
+    labels: Collection[Any] | None = None,
     out: str | PathLike[str] | None = None,
+    start: Run | str | PathLike[str] | None = None,
     recipe: str | None = None,
     backend: str | Backend | None = None,
     device: str | None = None,
     seed: int = 0,
     epochs: int | None = None,
     steps: int | None = None,
+    patience: int | None = None,
     batch_size: int | None = None,
     lr: float | None = None,
+    split: str | None = None,
+    folds: int | None = None,
+    ensemble: int | None = None,
     loss: Loss | None = None,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    report: bool = True,
     progress: bool = True,
+    **reading: Any,
 ) -> Run:
     """Train `model` on `data`, keep the best epoch on validation, and save the run in `out` if given.
 
-    `settings` changes fields of the model or of `recipes.Training`. A custom `loss` gets regression labels
-    scaled to mean 0 and deviation 1.
+    `start` is a run to fine-tune. `settings` changes fields of the model or of `recipes.Training`, and
+    `reading` is `target` or any field of `ReadOptions`. A custom `loss` gets regression labels scaled to
+    mean 0 and deviation 1.
     """
-    settings = settings or {}
-    options = {"epochs": epochs, "steps": steps, "batch_size": batch_size, "lr": lr}
-    model, training = resolve(recipe, model, settings, options)
+
+    def say(*lines: str) -> None:
+        if progress:
+            print(*lines, sep="\n", file=sys.stderr)
+
+    if start is not None and not isinstance(start, Run):
+        start = load_run(start, model if isinstance(model, Model) else None)
+    given = {"epochs": epochs, "steps": steps, "patience": patience, "batch_size": batch_size, "lr": lr}
+    given |= {"split": split, "folds": folds, "ensemble": ensemble}  # type: ignore[dict-item]
+    model, training, explicit = resolve(recipe, model, settings or {}, given, start.model if start else None)
     if not isinstance(seed, Integral) or seed < 0:
         raise IsthmusError(f"seed must be a whole number of at least 0, not {seed!r}")
     if out is not None:
-        folder.check_destination(out, overwrite)
+        folder.check_destination(out, overwrite, resume)
+    elif resume:
+        raise IsthmusError("resume needs out, the folder of the run to continue")
 
-    dataset = as_dataset(data)
-    _require_finite(dataset)
-    unused = [key for key in SPLIT_SETTINGS if key in settings and key not in settings_of(model)]
-    if unused and dataset.splits is not None:
-        raise IsthmusError(f"{dataset.name} has an official split, so {', '.join(unused)} can't be set")
-    split = split_of(dataset, training)
-    training_labels = dataset.labels[split["train"]]
-    if np.isnan(training_labels).all():
-        raise IsthmusError(f"the training split of {dataset.name} has no labelled graph")
-    task, schema = Task.fitted(dataset.targets, training_labels), dataset.schema
+    inherited = {name: getattr(start.options, name) for name in _FEATURE_OPTIONS} if start else {}
+    dataset = load_labelled(data, with_changes(ReadOptions(**inherited), reading), labels)
     loss = loss or LOSSES[dataset.targets.task]
-
+    about = {"recipe": recipe, "seed": int(seed), "loss": getattr(loss, "__name__", type(loss).__name__)}
+    run, notes = untrained_run(dataset, model, training, explicit, about, start)
     backend = get_backend(backend, device)
-    trainer = backend.trainer(
-        training_objective(model, schema, loss),
-        model.init(schema, seed),
-        [name for name, param in model.parameters(schema).items() if param.trainable],
-        Adam(training.weight_decay),
-    )
-    job = Job(dataset.encoded(model.encoding()), dataset.labels, split, task, training, seed)
-    weights, metrics = Loop(job, backend, trainer, Predictor(backend, model, schema)).run(progress)
+    say(*notes)
+    session = Session(run, dataset, training, loss, backend)
+    if out is None:
+        return session.train(progress, None, None)
 
-    record = {
-        "data": {
-            "name": dataset.name,
-            "fingerprint": dataset.fingerprint,
-            "split": "official" if dataset.splits is not None else training.split,
-        },
-        "training": {
-            "recipe": recipe,
-            "seed": int(seed),
-            "loss": getattr(loss, "__name__", type(loss).__name__),
-            **settings_of(training),
-        },
-        **describe_backend(backend),
-    }
-    hashes = graph_hashes(dataset.graphs, split["train"])
-    run = Run(model, schema, weights, task, dataset.featurizer, metrics, record, split, hashes)
-    if out is not None:
-        run.save(out, overwrite)
+    with folder.claimed(out, overwrite, resume) as place:
+        checkpoints = Checkpoints(place, plan_of(run))
+        if not resume:
+            checkpoints.path.unlink(missing_ok=True)
+        if resumed := checkpoints.load():
+            say(f"Resuming after epoch {len(resumed.models[-1].history)}.")
+        if resume and not resumed and (finished := _finished(place, run, overwrite)):
+            say("The run is already finished.")
+            run = finished
+        else:
+            try:
+                run = session.train(progress, checkpoints, resumed)
+                folder.write(place, contents_of(run))
+            except (IsthmusError, OSError, KeyboardInterrupt) as error:
+                if checkpoints.path.exists():
+                    error.add_note(_checkpoint_note(error, out))
+                raise
+        if report and not (place / folder.REPORT).exists():
+            write_report(place, run, dataset, session)
     return run
 
 
-def _require_finite(dataset: Dataset) -> None:
-    """Checked first, or a bad graph in the test split would fail the run only after all its training."""
-    graphs = dataset.graphs
-    for kind, values, counts in (
-        ("node", graphs.node_values, graphs.n_node),
-        ("edge", graphs.edge_values, graphs.n_edge),
-        ("global", graphs.global_values, np.ones(len(graphs), int)),
-    ):
-        if values.size and (bad := ~np.isfinite(values).all(1)).any():
-            graph = np.searchsorted(counts.cumsum(), bad.argmax(), "right")
-            raise IsthmusError(
-                f"graph {graph} of {dataset.name}, counting from 0, has a NaN or infinite {kind} feature"
-            )
+def _finished(place: Path, planned: Run, overwrite: bool) -> Run | None:
+    """The run in this folder, if it is the planned one. Any other is replaced only with `overwrite`."""
+    if not folder.holds_run(place):
+        return None
+    try:
+        found = load_run(place, type(planned.model))
+    except IsthmusError as error:
+        if overwrite:
+            return None
+        raise IsthmusError(f"can't resume: {error}") from error
+    if overwrite and differences(plan_of(found), plan_of(planned)):
+        return None
+    require_same_plan(plan_of(found), plan_of(planned), place)
+    return found
+
+
+def _checkpoint_note(error: BaseException, out: str | PathLike[str]) -> str:
+    if isinstance(error, IsthmusError):
+        return f"the last good checkpoint stays in {out}, and --overwrite starts again"
+    return f"the same command with --resume continues from the checkpoint in {out}"

@@ -4,9 +4,10 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -14,21 +15,23 @@ from tqdm import tqdm
 from isthmus.backend import Backend, Trainer
 from isthmus.data.store import GraphStore
 from isthmus.errors import IsthmusError
-from isthmus.graph import Array, GraphBatch
+from isthmus.graph import Array, BatchSize
 from isthmus.parameters import Weights
 from isthmus.training.batching import Batches, choose_buckets, pad_to_bucket, training_epochs
 from isthmus.training.inference import Predictor
-from isthmus.training.metrics import Score
+from isthmus.training.metrics import Score, score_predictions
 from isthmus.training.recipes import Training
 from isthmus.training.task import Task
 
 _IN_FLIGHT = 8
 """How many steps the loop may run ahead of the device. It bounds memory, and the delay in seeing a NaN."""
 
+_HUGE_FEATURE = 1e4
+
 
 @dataclass(frozen=True)
 class Job:
-    """Everything that decides a run's batches, rates and scores, whichever backend runs it."""
+    """Everything that decides one model's batches, rates and scores, whichever backend runs it."""
 
     graphs: GraphStore
     labels: np.ndarray
@@ -36,46 +39,92 @@ class Job:
     task: Task
     training: Training
     seed: int
+    relations: np.ndarray | None = None
 
     def epochs(self) -> Iterator[Batches]:
         return training_epochs(self.graphs, self.split["train"], self.training, self.seed)
 
 
+class Padding(NamedTuple):
+    """The padded sizes for training and for scoring. The models of a run share them."""
+
+    training: list[BatchSize]
+    scoring: list[BatchSize]
+
+    @classmethod
+    def of(cls, jobs: Sequence[Job], backend: Backend, predictor: Predictor) -> "Padding":
+        if not backend.static_shapes:
+            return cls([], [])
+        sizes, passes = [], []
+        for job in jobs:
+            epochs = [batches.sizes(job.graphs) for batches in job.epochs()]
+            sizes += epochs
+            passes += [(job.split["valid"], len(epochs)), (job.split["test"], 1)]
+        return cls(choose_buckets(np.concatenate(sizes)), predictor.buckets(jobs[0].graphs, passes))
+
+
+class Progress(NamedTuple):
+    """One model's epochs so far, and the weights of the best on validation, the latest if several tie."""
+
+    history: list[dict[str, Any]]
+    best_epoch: int  # Counted from 1.
+    best_weights: Weights
+
+
 class Loop:
-    def __init__(self, job: Job, backend: Backend, trainer: Trainer, predictor: Predictor) -> None:
+    def __init__(
+        self,
+        job: Job,
+        backend: Backend,
+        trainer: Trainer,
+        predictor: Predictor,
+        padding: Padding | None = None,
+    ) -> None:
         self._job, self._backend, self._trainer, self._predictor = job, backend, trainer, predictor
-        sizes = [batches.sizes(job.graphs) for batches in job.epochs()]
-        self._epochs, self._steps, self._step = len(sizes), sum(map(len, sizes)), 0
-        self._buckets = choose_buckets(np.concatenate(sizes)) if backend.static_shapes else []
-        passes = [(job.split["valid"], self._epochs), (job.split["test"], 1)]
-        self._scoring_buckets = predictor.buckets(job.graphs, passes)
-        self._labels = job.task.scaled(job.labels)
+        self._padding = padding or Padding.of([job], backend, predictor)
+        self._first_steps = np.cumsum([0, *map(len, job.epochs())]).tolist()
+        self._columns = [(job.task.scaled(job.labels), np.nan)]
+        if job.relations is not None:
+            self._columns.append((job.relations, 0))
         self._label_counts = (~np.isnan(job.labels)).sum(1)
 
-    def run(self, progress: bool) -> tuple[Weights, dict[str, Any]]:
-        """The weights of the best epoch on validation, the latest if several tie, and the metrics."""
-        history: list[dict[str, Any]] = []
-        best = Score(self._job.task.targets.metric, None)
+    def run(
+        self,
+        progress: bool,
+        so_far: Progress | None = None,
+        after_epoch: Callable[[Progress], None] = lambda _: None,
+    ) -> Progress:
+        """Train to the end. To continue from `so_far`, the trainer must hold the state that it had then."""
+        state = so_far or Progress([], 0, {})
+        done, epochs, metric = len(state.history), len(self._first_steps) - 1, self._job.task.targets.metric
         # With `disable=None` there is a bar only on a terminal; a log gets just the line for each epoch.
-        disable = None if progress else True
-        with tqdm(total=self._steps, unit="step", miniters=1, leave=False, disable=disable) as bar:
-            for epoch, batches in enumerate(self._job.epochs()):
+        style = {"unit": "step", "miniters": 1, "leave": False, "disable": None if progress else True}
+        with tqdm(initial=self._first_steps[done], total=self._first_steps[-1], **style) as bar:
+            for epoch, batches in islice(enumerate(self._job.epochs()), done, None):
+                if self._out_of_patience(state):
+                    break
                 start = time.perf_counter()
                 loss = self._train(epoch, batches, bar)
                 seconds = time.perf_counter() - start
-                weights = self._weights()
-                valid = self._score(weights, "valid")
-                history.append({"loss": loss, "valid": valid.value, "train_seconds": seconds})
-                if valid.beats_or_ties(best):
-                    best, best_weights, best_epoch = valid, weights, epoch + 1
+                weights = self._weights(epoch)
+                valid = self._validate(weights)
+                best = Score(metric, state.history[state.best_epoch - 1]["valid"] if epoch else None)
+                history = [*state.history, {"loss": loss, "valid": valid.value, "train_seconds": seconds}]
+                better = valid.beats_or_ties(best)
+                state = Progress(history, epoch + 1, weights) if better else state._replace(history=history)
+                after_epoch(state)
                 if progress:
-                    line = f"epoch {epoch + 1}/{self._epochs}  loss {loss:.4f}  {seconds:.2f} s"
-                    bar.write(line if valid.value is None else f"{line}  valid {valid}", file=sys.stderr)
-        scores = {"valid": best, "test": self._score(best_weights, "test")}
-        metrics = {"metric": best.metric, **{part: score.value for part, score in scores.items()}}
-        left_out = {part: list(score.left_out) for part, score in scores.items() if score.left_out}
-        rest: dict[str, Any] = {"best_epoch": best_epoch, "epochs": history}
-        return best_weights, metrics | rest | ({"left_out": left_out} if left_out else {})
+                    line = f"epoch {epoch + 1}/{epochs}  loss {loss:.4f}  {seconds:.2f} s"
+                    line += "" if valid.value is None else f"  valid {Score(metric, valid.value)}"
+                    bar.write(line, file=sys.stderr)
+        return state
+
+    def _out_of_patience(self, state: Progress) -> bool:
+        """A tie is no improvement, so patience counts from the first epoch that reached the best score."""
+        patience, scores = self._job.training.patience, [epoch["valid"] for epoch in state.history]
+        if patience is None or not scores or (best := scores[state.best_epoch - 1]) is None:
+            return False
+        return len(scores) - 1 - scores.index(best) >= patience
 
     def _train(self, epoch: int, batches: Batches, bar: tqdm) -> float:
         """One pass. Returns the mean loss of its labels."""
@@ -86,38 +135,52 @@ class Loop:
             while len(pending) > keep:
                 losses.append(float(self._backend.to_numpy(pending.popleft())))
                 if not math.isfinite(losses[-1]):
-                    raise _diverged(f"the loss is {losses[-1]} at step {len(losses)} of epoch {epoch + 1}")
+                    symptom = f"the loss is {losses[-1]} at step {len(losses)} of epoch {epoch + 1}"
+                    raise self._diverged(symptom, updated=epoch > 0 or len(losses) > 1)
                 bar.update()
 
-        for indices in batches:
-            rate = self._job.training.rate(epoch, self._step, self._steps)
+        for step, indices in enumerate(batches, self._first_steps[epoch]):
+            rate = self._job.training.rate(epoch, step, self._first_steps[-1])
             pending.append(self._trainer.step(self._inputs(indices), rate))
-            self._step += 1
             settle(_IN_FLIGHT)
         settle(0)
         counts = batches.totals(self._label_counts)
         return float(counts @ losses / max(counts.sum(), 1))
 
-    def _inputs(self, indices: np.ndarray) -> tuple[GraphBatch, np.ndarray]:
-        batch = pad_to_bucket(self._job.graphs.take(indices), self._buckets)
-        labels = np.full((len(batch.n_node), self._labels.shape[1]), np.nan, np.float32)
-        labels[: len(indices)] = self._labels[indices]
-        return batch, labels
+    def _inputs(self, indices: np.ndarray) -> tuple[Any, ...]:
+        """The batch, its labels, and their relations if there are bounds."""
+        batch = pad_to_bucket(self._job.graphs.take(indices), self._padding.training)
+        inputs: list[Any] = [batch]
+        for table, padding in self._columns:
+            inputs.append(np.full((len(batch.n_node), table.shape[1]), padding, np.float32))
+            inputs[-1][: len(indices)] = table[indices]
+        return tuple(inputs)
 
-    def _weights(self) -> Weights:
+    def _weights(self, epoch: int) -> Weights:
         weights = self._trainer.weights()
         for name, value in weights.items():
             if not np.isfinite(value).all():
-                raise _diverged(f"the weight {name} is NaN or infinite after step {self._step}")
+                raise self._diverged(f"the weight {name} is NaN or infinite after epoch {epoch + 1}")
         return weights
 
-    def _score(self, weights: Weights, part: str) -> Score:
-        job, indices = self._job, self._job.split[part]
+    def _validate(self, weights: Weights) -> Score:
+        job, indices = self._job, self._job.split["valid"]
         if not len(indices):
             return Score(job.task.targets.metric, None)
-        outputs = self._predictor.outputs(weights, job.graphs, indices, self._scoring_buckets)
-        return job.task.score(outputs, job.labels[indices])
+        outputs = self._predictor.outputs(weights, job.graphs, indices, self._padding.scoring)
+        relations = None if job.relations is None else job.relations[indices]
+        return score_predictions(
+            job.task.targets, job.task.predictions(outputs), job.labels[indices], relations
+        )
 
-
-def _diverged(symptom: str) -> IsthmusError:
-    return IsthmusError(f"training diverged: {symptom}; lower the learning rate, or scale huge features down")
+    def _diverged(self, symptom: str, updated: bool = True) -> IsthmusError:
+        graphs = self._job.graphs
+        features = {"node": graphs.node_values, "edge": graphs.edge_values, "graph": graphs.global_values}
+        size, kind = max((np.abs(values).max(initial=0), kind) for kind, values in features.items())
+        if size > _HUGE_FEATURE:
+            cause = f"the {kind} features reach {size:.3g}, so scale them down"
+        elif updated:
+            cause = f"the likely cause is the learning rate, {self._job.training.lr:g}, so lower it"
+        else:
+            cause = "no weight had been updated yet, so the fault is in the model or the loss"
+        return IsthmusError(f"training diverged: {symptom}; {cause}")

@@ -5,6 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from isthmus.data.dataset import Targets
+from isthmus.errors import IsthmusError
+
+
+class Bounds(NamedTuple):
+    """A kept bound has no error, which lowers a score; so the score of the `exact` labels goes with it."""
+
+    labels: int
+    kept: int
+    exact: float | None
+
+    def __str__(self) -> str:
+        exact = "there is no exact label" if self.exact is None else f"exact labels alone {self.exact:#.4g}"
+        return f"{self.kept:,} of {self.labels:,} bounds kept, which count as no error; {exact}"
+
 
 class Score(NamedTuple):
     """`value` is None if every task was `left_out`."""
@@ -12,6 +27,7 @@ class Score(NamedTuple):
     metric: str
     value: float | None
     left_out: Sequence[str] = ()
+    bounds: Bounds | None = None
 
     def beats_or_ties(self, other: "Score") -> bool:
         """Without values to compare, a newer score counts as the better."""
@@ -22,7 +38,29 @@ class Score(NamedTuple):
     def __str__(self) -> str:
         value = "undefined" if self.value is None else f"{self.value:#.4g}"
         note = f" (left out, with one class or no labels: {', '.join(self.left_out)})"
-        return f"{self.metric} {value}{note if self.left_out else ''}"
+        bounds = f" ({self.bounds})"
+        return f"{self.metric} {value}{note if self.left_out else ''}{bounds if self.bounds else ''}"
+
+
+def score_predictions(
+    targets: Targets, predictions: np.ndarray, labels: np.ndarray, relations: np.ndarray | None = None
+) -> Score:
+    """The score of probabilities or values, as a run predicts them."""
+    if failed := np.isnan(predictions).any(1).sum():
+        raise IsthmusError(
+            f"the model's output is NaN or infinite for {failed:,} of {len(predictions):,} graphs, so it "
+            "can't be scored: their features hold NaN or huge values, or training diverged"
+        )
+    if targets.task == "multiclass":
+        predictions = predictions.argmax(1, keepdims=True)
+    elif targets.metric == "accuracy":
+        predictions = predictions > 0.5
+    if relations is None or not (bound := (relations != 0) & ~np.isnan(labels)).any():
+        return score(targets.metric, labels, predictions, targets.names)
+    kept = bound & (relations * (predictions - labels) >= 0)
+    exact = score(targets.metric, np.where(bound, np.nan, labels), predictions, targets.names)
+    whole = score(targets.metric, labels, np.where(kept, labels, predictions), targets.names)
+    return whole._replace(bounds=Bounds(int(bound.sum()), int(kept.sum()), exact.value))
 
 
 def score(metric: str, labels: np.ndarray, predictions: np.ndarray, names: Sequence[str]) -> Score:

@@ -13,13 +13,12 @@ from isthmus.registry import model_class
 from isthmus.training.provenance import registered_name
 from isthmus.training.settings import settings_of, updated
 
-SPLIT_SETTINGS = ("split", "split_seed", "valid_fraction", "test_fraction")
-
 
 @dataclass(frozen=True)
 class Training:
     epochs: int = 50
     steps: int | None = None  # If given, it sets the length of the run instead of `epochs`.
+    patience: int | None = None  # Stop after so many epochs with no better validation score.
     batch_size: int = 32
     max_nodes: int = 32_768  # A batch ends early rather than pass either bound.
     max_edges: int = 131_072
@@ -29,14 +28,18 @@ class Training:
     schedule: Literal["constant", "step", "cosine"] = "cosine"
     decay_epochs: int | None = None  # Between the step schedule's drops; by default, the whole run.
     decay_factor: float = 0.5
-    split: Literal["random", "ordered"] = "random"
+    split: Literal["scaffold", "random", "ordered"] | None = None  # By default, what suits the data.
+    folds: int | None = None
+    ensemble: int = 1  # Models, of consecutive seeds, for each fold or for the one split.
     split_seed: int = 0  # Apart from the run's seed, so that runs of any seed share one test split.
     valid_fraction: float = 0.1
     test_fraction: float = 0.1
 
     def __post_init__(self) -> None:
-        optional = [name for name in ("steps", "decay_epochs") if getattr(self, name) is not None]
-        require_at_least(self, 1, "epochs", "batch_size", "max_nodes", "max_edges", *optional)
+        optional = [name for name in ("steps", "patience", "decay_epochs") if getattr(self, name) is not None]
+        require_at_least(self, 1, "epochs", "batch_size", "max_nodes", "max_edges", "ensemble", *optional)
+        if self.folds is not None:
+            require_at_least(self, 2, "folds")
         require_at_least(self, 0, "split_seed")
         for name in ("lr", "weight_decay", "decay_factor", "valid_fraction", "test_fraction"):
             if not 0 <= (value := getattr(self, name)) < math.inf:
@@ -81,11 +84,20 @@ _MODEL_DEFAULTS = {"graph-transformer": RECIPES["dgl-tutorial"]}
 
 
 def resolve(
-    recipe: str | None, model: str | Model | None, settings: Mapping[str, Any], options: Mapping[str, Any]
-) -> tuple[Model, Training]:
-    """The recipe's model and training, overridden by `model`, then `settings`, then the `options` given."""
+    recipe: str | None,
+    model: str | Model | None,
+    settings: Mapping[str, Any],
+    options: Mapping[str, Any],
+    earlier: Model | None = None,
+) -> tuple[Model, Training, set[str]]:
+    """The recipe's model and training, overridden by `model`, then `settings`, then the `options` given.
+
+    Also returns the training settings that the user chose. Fine-tuning must keep the `earlier` model.
+    """
     if recipe is not None and recipe not in RECIPES:
         raise IsthmusError(f"unknown recipe {recipe!r}; choose from {', '.join(RECIPES)}")
+    if earlier is not None and model in (None, registered_name(earlier)):
+        model = earlier
     if model is None:
         model = (RECIPES[recipe] if recipe else _DEFAULT).model
     if isinstance(model, str):
@@ -108,4 +120,6 @@ def resolve(
         raise IsthmusError("give epochs or steps, not both")
     training = replace(chosen.training, steps=None) if "epochs" in changes else chosen.training
     model = updated(model, {key: value for key, value in settings.items() if key in model_keys})
-    return model, updated(training, changes)
+    if earlier is not None and model != earlier:
+        raise IsthmusError(f"fine-tuning keeps the earlier run's model, {earlier}, so it can't be {model}")
+    return model, updated(training, changes), set(changes)

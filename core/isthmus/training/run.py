@@ -1,155 +1,243 @@
-"""A trained model, with all that it needs to predict and to be scored."""
+"""One or more trained models, with all that they need to predict and to be scored."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from isthmus.backend import Backend
-from isthmus.data import load_dataset
-from isthmus.data.dataset import SPLITS, Dataset, Targets
+from isthmus.data import Dataset, GraphStore, ReadOptions, Targets, stream_dataset
+from isthmus.data.encodings import compute_encoding
 from isthmus.data.hashing import graph_hashes
 from isthmus.errors import IsthmusError
+from isthmus.graph import BatchSize
 from isthmus.model import Model
-from isthmus.parameters import Weights, check_weights
-from isthmus.registry import get_backend, model_class
-from isthmus.schema import FeatureSpec, Schema
-from isthmus.training import folder, table
+from isthmus.parameters import Weights
+from isthmus.registry import get_backend
+from isthmus.schema import Schema
+from isthmus.training import table
 from isthmus.training.evaluation import Evaluation, matching_labels
 from isthmus.training.inference import Predictor
-from isthmus.training.provenance import registered_name
-from isthmus.training.settings import frozen, settings_of
+from isthmus.training.reading import load_labelled, require_features, with_changes
+from isthmus.training.splits import Split
 from isthmus.training.task import Task
 
-Data: TypeAlias = Dataset | str | PathLike[str]
-"""A data set, or its name or path."""
-
-_FEATURES = ("nodes", "edges", "globals")
+_PROGRESS = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
 
 
-def as_dataset(data: Data) -> Dataset:
-    if not isinstance(data, Dataset | str | PathLike):
-        raise IsthmusError(
-            f"expected a name, a path or a Dataset, not {type(data).__name__}; see Dataset.from_graphs"
-        )
-    return data if isinstance(data, Dataset) else load_dataset(data)
+class Member(NamedTuple):
+    """One trained model. Its labels are scaled by its own fold's training data."""
+
+    weights: Weights
+    task: Task
+    fold: int
+    seed: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
+    """Keywords named `reading` override the reading options that the run was trained with."""
+
     model: Model
     schema: Schema
-    weights: Weights
-    task: Task
     featurizer: str
+    options: ReadOptions
+    members: tuple[Member, ...]
+    folds: tuple[Split, ...]  # Just one without cross-validation.
+    training_hashes: np.ndarray  # Of every graph that a member, or a run that it started from, trained on.
+    record: dict[str, Any]  # How it was made: `data`, `training`, `start`, `backend` and `versions`.
     metrics: dict[str, Any]
-    record: dict[str, Any]  # How it was made: `data`, `training`, `backend` and `versions`.
-    split: dict[str, np.ndarray]
-    training_hashes: np.ndarray
-    _predictors: dict[str | Backend, Predictor] = field(default_factory=dict, init=False)
+    unusable_csv: bytes
+    _predictors: dict[tuple[Any, bool], Predictor] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return f"<Run of {self.model} on {self.record['data']['name']}>"
 
-    def predict(
-        self, data: Data, backend: str | Backend | None = None, *, out: str | PathLike[str] | None = None
-    ) -> np.ndarray:
-        """`[graphs, outputs]`: each binary task's or class's probability, or values in the labels' units.
+    @property
+    def targets(self) -> Targets:
+        return self.members[0].task.targets
 
-        A graph with no prediction has a row of NaN. With `out`, the predictions are also written as CSV.
+    @property
+    def weights(self) -> Weights:
+        if len(self.members) > 1:
+            raise IsthmusError(f"the run has {len(self.members)} models; their weights are in run.members")
+        return self.members[0].weights
+
+    @property
+    def split(self) -> Split:
+        if len(self.folds) > 1:
+            raise IsthmusError(f"the run has {len(self.folds)} splits, which are in run.folds")
+        return self.folds[0]
+
+    def predict(self, data: Any, backend: str | Backend | None = None, **options: Any) -> np.ndarray:
+        """`[records, outputs]`: each binary task's or class's probability, or values in the labels' units.
+
+        An ensemble gives its mean. A record with no prediction has a row of NaN. `stream` has the options.
+        """
+        return self.predict_each(data, backend, **options).mean(0)
+
+    def predict_each(self, data: Any, backend: str | Backend | None = None, **options: Any) -> np.ndarray:
+        """`[members, records, outputs]`: the predictions of each model of an ensemble."""
+        return np.concatenate(list(self.stream(data, backend, **options)), 1)
+
+    def embed(self, data: Any, backend: str | Backend | None = None, **options: Any) -> np.ndarray:
+        """`[records, width]`: a vector for each graph. Those of an ensemble's models lie side by side."""
+        return np.vstack(
+            [np.hstack(list(each)) for each in self.stream(data, backend, embed=True, **options)]
+        )
+
+    def stream(
+        self,
+        data: Any,
+        backend: str | Backend | None = None,
+        *,
+        out: str | PathLike[str] | None = None,
+        embed: bool = False,
+        progress: bool = False,
+        **reading: Any,
+    ) -> Iterator[np.ndarray]:
+        """`[members, records, columns]` for one chunk of the input after another, in bounded memory.
+
+        With `out`, the results are also written as a CSV file, which appears when the stream ends.
         """
         if out is not None:
-            table.check_destination(out, source=None if isinstance(data, Dataset) else data)
-        dataset = self._accept(data)
-        predictions = self.task.predictions(self._outputs(dataset, np.arange(len(dataset.graphs)), backend))
-        if out is not None:
-            table.write_predictions(out, dataset.columns(), self.task.targets, predictions)
-        return predictions
+            table.check_destination(out, data)
+        chunks = stream_dataset(data, with_changes(self.options.for_prediction(), reading))
+        with ExitStack() as stack:
+            append = None if out is None else stack.enter_context(table.writing(out))
+            disable, records = None if progress else True, 0
+            bar = stack.enter_context(tqdm(total=1, bar_format=_PROGRESS, leave=False, disable=disable))
+            for chunk in chunks:
+                found = self._results(chunk.dataset, self._predictor(backend, embed), embed)
+                each = np.full((len(found), len(chunk.errors), found.shape[2]), np.nan)
+                each[:, chunk.usable] = found
+                failed = ~np.isfinite(each).all((0, 2))
+                each[:, failed] = np.nan
+                if append:
+                    errors = [
+                        reason or ("the model's output is NaN or infinite" if missing else "")
+                        for reason, missing in zip(chunk.errors, failed, strict=True)
+                    ]
+                    ours = (
+                        table.embedding_columns(np.hstack(list(each)))
+                        if embed
+                        else table.prediction_columns(self.targets, each)
+                    )
+                    append(chunk.columns, [*ours, *table.error_column(errors)])
+                records += len(failed)
+                bar.set_postfix_str(f"{records:,} rows", refresh=False)
+                bar.update(min(chunk.progress or 0, 1) - bar.n)
+                yield each
 
-    def evaluate(self, data: Data, backend: str | Backend | None = None) -> Evaluation:
-        """Score the saved test split of the run's own data, or the whole of any other data."""
-        dataset = self._accept(data)
-        labels, columns = matching_labels(dataset, self.task.targets)
-        own = dataset.fingerprint == self.record["data"]["fingerprint"]
-        indices = self.split["test"] if own else np.arange(len(labels))
-        if not len(indices):
-            raise IsthmusError(f"the run kept no test split of {dataset.name}; evaluate it on other data")
-        metric, value, left_out = self.task.score(self._outputs(dataset, indices, backend), labels[indices])
-        seen = (
-            None if own else int(np.isin(graph_hashes(dataset.graphs, indices), self.training_hashes).sum())
+    def evaluate(
+        self,
+        data: Any,
+        backend: str | Backend | None = None,
+        *,
+        labels: Collection[Any] | None = None,
+        **reading: Any,
+    ) -> Evaluation:
+        """Score what was held out of the run's own data, or the whole of any other data."""
+        dataset = self._labelled(data, with_changes(self.options, reading), labels)
+        self.require_features(dataset)
+        truth, predictor = matching_labels(dataset, self.targets), self._predictor(backend)
+        graphs, overlap = dataset.encoded(self.model.encoding()), None
+        if dataset.fingerprint == self.record["data"]["fingerprint"]:
+            split: Any = "test" if len(self.folds) == 1 else "folds"
+            indices, predictions = self.held_out(graphs, "test", predictor)
+            if not len(indices):
+                raise IsthmusError(f"the run kept no test split of {dataset.name}; evaluate it on other data")
+        else:
+            split, indices = "all", np.flatnonzero(~np.isnan(truth.values).all(1))
+            if not len(indices):
+                raise IsthmusError(f"{dataset.name} has no labelled graph")
+            predictions = _predictions(self.members, predictor, graphs, indices).mean(0)
+            overlap = self.overlap(dataset, indices)
+        metric, value, left_out, bounds = truth.score(self.targets, indices, predictions)
+        counts = len(indices), overlap
+        return Evaluation(
+            metric, value, split, *counts, tuple(left_out), truth.columns, bounds, len(dataset.unusable)
         )
-        split: Any = "test" if own else "all"
-        return Evaluation(metric, value, split, len(indices), seen, tuple(left_out), columns)
+
+    def held_out(
+        self, graphs: GraphStore, part: str, predictor: Predictor, buckets: Sequence[BatchSize] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """This part of each fold of the run's own graphs, and the predictions of that fold's models alone."""
+        predictions = [np.zeros((0, self.schema.outputs))]
+        for number, fold in enumerate(self.folds):
+            if len(fold[part]):
+                members = [member for member in self.members if member.fold == number]
+                predictions.append(_predictions(members, predictor, graphs, fold[part], buckets).mean(0))
+        return np.concatenate([fold[part] for fold in self.folds]), np.concatenate(predictions)
+
+    def overlap(self, dataset: Dataset, indices: np.ndarray) -> int:
+        """How many of these graphs the run was trained on."""
+        return int(np.isin(graph_hashes(dataset.graphs, indices), self.training_hashes).sum())
+
+    def require_features(self, dataset: Dataset) -> None:
+        require_features(dataset, self.featurizer, self.schema, self.record["data"]["name"])
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
-        description = {
-            "model": {
-                "name": registered_name(self.model),
-                "class": type(self.model).__name__,
-                "settings": settings_of(self.model),
-            },
-            "schema": asdict(self.schema),
-            "featurizer": self.featurizer,
-            "targets": asdict(self.task.targets),
-            "scaling": {"mean": self.task.mean, "deviation": self.task.deviation},
-            **self.record,
-        }
-        split = self.split | {"train_hashes": self.training_hashes}
-        folder.write(path, folder.Contents(description, self.metrics, self.weights, split), overwrite)
+        from isthmus.training.saving import save_run
 
-    def _accept(self, data: Data) -> Dataset:
-        """The data set, if its features mean what they did in training."""
-        dataset, trained_on = as_dataset(data), self.record["data"]["name"]
-        if dataset.featurizer != self.featurizer:
-            raise IsthmusError(
-                f"the run was trained on {trained_on}, whose features are {self.featurizer!r}; those of "
-                f"{dataset.name} are {dataset.featurizer!r}, and mean something else"
-            )
-        for name in _FEATURES:
-            ours, theirs = getattr(self.schema, name), getattr(dataset.schema, name)
-            same_columns = (ours.width, len(ours.vocabulary)) == (theirs.width, len(theirs.vocabulary))
-            if not same_columns or np.greater(theirs.vocabulary, ours.vocabulary).any():
-                raise IsthmusError(f"the run expects {name} with {ours}, but {dataset.name} has {theirs}")
-        return dataset
+        save_run(self, path, overwrite)
 
-    def _outputs(self, dataset: Dataset, indices: np.ndarray, choice: str | Backend | None) -> np.ndarray:
+    def _labelled(self, data: Any, options: ReadOptions, labels: Collection[Any] | None) -> Dataset:
+        try:
+            return load_labelled(data, options, labels)
+        except IsthmusError:
+            if options.split_column is None:
+                raise
+            # Only the run's own data need have its split column.
+            return load_labelled(data, replace(options, split_column=None), labels)
+
+    def _predictor(self, choice: str | Backend | None, embed: bool = False) -> Predictor:
         backend = get_backend(choice)
-        key = choice if isinstance(choice, Backend) else backend.name
+        key = choice if isinstance(choice, Backend) else backend.name, embed
         if key not in self._predictors:
-            self._predictors[key] = Predictor(backend, self.model, self.schema)
-        return self._predictors[key].outputs(self.weights, dataset.encoded(self.model.encoding()), indices)
+            self._predictors[key] = Predictor(backend, self.model, self.schema, embed)
+        return self._predictors[key]
+
+    def _results(self, dataset: Dataset, predictor: Predictor, embed: bool) -> np.ndarray:
+        """`[members, graphs, columns]` for a chunk."""
+        graphs, encoding, count = dataset.graphs, self.model.encoding(), len(dataset)
+        if count:
+            self.require_features(dataset)
+        else:  # A stand-in tells how many columns there are.
+            graphs = _one_node(self.schema)
+        if encoding:  # Not through the cache, which a long stream would fill.
+            graphs = replace(graphs, encoding=compute_encoding(graphs, encoding))
+        indices = np.arange(len(graphs))
+        if embed:
+            return np.stack(
+                [predictor.outputs(each.weights, graphs, indices)[:count] for each in self.members]
+            )
+        return _predictions(self.members, predictor, graphs, indices)[:, :count]
 
 
-def load_run(path: str | PathLike[str], model: Model | type[Model] | None = None) -> Run:
-    """Open a run. A model that was defined in a script must be given, as a run never names code to import."""
-    description, metrics, weights, split = folder.read(path)
-    model = _restore_model(description["model"], model)
-    saved = frozen(description)
-    features = (FeatureSpec(saved["schema"][n]["vocabulary"], saved["schema"][n]["width"]) for n in _FEATURES)
-    schema = Schema(**dict(zip(_FEATURES, features, strict=True)), outputs=saved["schema"]["outputs"])
-    check_weights(model.parameters(schema), weights)
-    targets = Targets(**{key: saved["targets"][key] for key in ("task", "names", "classes", "metric")})
-    task = Task(targets, saved["scaling"]["mean"], saved["scaling"]["deviation"])
-    record = {key: description[key] for key in ("data", "training", "backend", "versions")}
-    parts = {part: split[part] for part in SPLITS}
-    return Run(
-        model, schema, weights, task, saved["featurizer"], metrics, record, parts, split["train_hashes"]
+def _predictions(
+    members: Sequence[Member],
+    predictor: Predictor,
+    graphs: GraphStore,
+    indices: np.ndarray,
+    buckets: Sequence[BatchSize] | None = None,
+) -> np.ndarray:
+    return np.stack(
+        [m.task.predictions(predictor.outputs(m.weights, graphs, indices, buckets)) for m in members]
     )
 
 
-def _restore_model(saved: dict[str, Any], given: Model | type[Model] | None) -> Model:
-    settings = frozen(saved["settings"])
-    if given is None and saved["name"] is None:
-        raise IsthmusError(
-            f"the run's model, {saved['class']}, was defined in a script; "
-            f"open it from Python with isthmus.load_run(path, model={saved['class']})"
-        )
-    kind = type(given) if isinstance(given, Model) else given or model_class(saved["name"])
-    try:
-        model = kind(**settings)
-    except TypeError as error:
-        raise IsthmusError(f"the run's settings don't fit the model: {error}") from error
-    if isinstance(given, Model) and settings_of(given) != settings_of(model):
-        raise IsthmusError(f"the run was trained as {model}, not as {given}")
-    return given if isinstance(given, Model) else model
+def _one_node(schema: Schema) -> GraphStore:
+    features = {"senders": np.zeros(0, int), "receivers": np.zeros(0, int)}
+    for kind, spec, rows in (
+        ("node", schema.nodes, 1),
+        ("edge", schema.edges, 0),
+        ("global", schema.globals, 1),
+    ):
+        features[f"{kind}_categories"] = np.zeros((rows, len(spec.vocabulary)), int)
+        features[f"{kind}_values"] = np.zeros((rows, spec.width))
+    return GraphStore.from_arrays(np.ones(1), np.zeros(1), **features)

@@ -1,10 +1,13 @@
-"""Predictions as a CSV file."""
+"""Predictions, embeddings and unusable rows as CSV files."""
 
 import csv
+import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,17 +15,20 @@ from isthmus.data.dataset import Targets
 from isthmus.data.files import atomic_file
 from isthmus.errors import IsthmusError
 
+Columns: TypeAlias = Iterable[tuple[str, Iterable[str]]]
+
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
-_OUR_HEADER = re.compile(rb'(^|,)"?pred_.*,error_*\r?$', re.MULTILINE)
+_OUR_HEADER = re.compile(rb'(^|,)"?(pred_|embedding_0).*,error_*\r?$', re.MULTILINE)
 
 
-def check_destination(out: str | PathLike[str], source: str | PathLike[str] | None) -> None:
+def check_destination(out: str | PathLike[str], source: object) -> None:
     """Predictions replace only an empty file or earlier predictions, and never their own input."""
     path = Path(out)
     if not path.exists():
         return
-    if source is not None and Path(source).exists() and path.samefile(source):
+    given = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    if given and given.exists() and path.samefile(given):
         raise IsthmusError(f"{out} is the input; write the predictions to another file")
     if path.is_file():
         with path.open("rb") as file:
@@ -31,42 +37,73 @@ def check_destination(out: str | PathLike[str], source: str | PathLike[str] | No
     raise IsthmusError(f"{out} exists and isn't a file of predictions; choose another name")
 
 
-def write_predictions(
-    out: str | PathLike[str], inputs: dict[str, list[str]], targets: Targets, predictions: np.ndarray
-) -> None:
-    """The input's own columns, then ours. One of ours takes a trailing `_` if the input has its name."""
-    columns: dict[str, Iterable[str]] = dict(inputs)
-    for name, cells in _our_columns(targets, predictions):
-        while name in columns:
-            name += "_"
-        columns[name] = cells
+@contextmanager
+def writing(out: str | PathLike[str]) -> Iterator[Callable[[dict[str, list[str]], Columns], None]]:
+    """Yield a function that appends rows: the input's own columns, then ours. The file appears when whole.
+
+    One of our columns takes a trailing `_` if the input has its name.
+    """
+    header: list[str] = []
+
+    def append(inputs: dict[str, list[str]], ours: Columns) -> None:
+        columns: dict[str, Iterable[str]] = {name: map(_as_text, cells) for name, cells in inputs.items()}
+        for name, cells in ours:
+            while name in columns:
+                name += "_"
+            columns[name] = cells
+        if not header:
+            header.extend(columns)
+            writer.writerow(map(_as_text, header))
+        writer.writerows(zip(*(columns[name] for name in header), strict=True))
+
     with atomic_file(Path(out)) as staged, staged.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_as_text, columns))
-        writer.writerows(map(_as_text, row) for row in zip(*columns.values(), strict=True))
+        yield append
 
 
-def _our_columns(targets: Targets, predictions: np.ndarray) -> Iterator[tuple[str, Iterable[str]]]:
-    failed = np.isnan(predictions).any(1)
-
-    def numbers(column: np.ndarray) -> Iterable[str]:
-        return ("" if missing else f"{value:.9g}" for missing, value in zip(failed, column, strict=True))
+def prediction_columns(targets: Targets, each: np.ndarray) -> Columns:
+    """`each` has every model's predictions. With several, each number is followed by its spread."""
+    mean = each.mean(0)
 
     def labels(classes: np.ndarray) -> Iterable[str]:
-        return ("" if missing else targets.classes[c] for missing, c in zip(failed, classes, strict=True))
+        words = [*map(_as_text, targets.classes), ""]
+        return [words[index] for index in np.where(np.isnan(mean).any(1), -1, classes).tolist()]
+
+    def numbers(kind: str, name: str, column: int) -> Columns:
+        yield f"{kind}_{name}", _numbers(mean[:, column])
+        if len(each) > 1:
+            yield f"spread_{name}", _numbers(each[:, :, column].std(0, ddof=1))
 
     if targets.task == "multiclass":
-        yield f"pred_{targets.names[0]}", labels(predictions.argmax(1))
-        for label, column in zip(targets.classes, predictions.T, strict=True):
-            yield f"prob_{label}", numbers(column)
-    else:
-        for name, column in zip(targets.names, predictions.T, strict=True):
-            if targets.classes in ((), ("0", "1")):
-                yield f"pred_{name}", numbers(column)
-            else:
-                yield f"pred_{name}", labels((column > 0.5).astype(int))
-                yield f"prob_{name}_{targets.classes[1]}", numbers(column)
-    yield "error", ("the model's output is NaN or infinite" if missing else "" for missing in failed)
+        yield f"pred_{targets.names[0]}", labels(mean.argmax(1))
+        for column, label in enumerate(targets.classes):
+            yield from numbers("prob", label, column)
+        return
+    for column, name in enumerate(targets.names):
+        if targets.classes in ((), ("0", "1")):
+            yield from numbers("pred", name, column)
+        else:
+            yield f"pred_{name}", labels((mean[:, column] > 0.5).astype(int))
+            yield from numbers("prob", f"{name}_{targets.classes[1]}", column)
+
+
+def embedding_columns(embeddings: np.ndarray) -> Columns:
+    return ((f"embedding_{index}", _numbers(column)) for index, column in enumerate(embeddings.T))
+
+
+def error_column(errors: Sequence[str]) -> Columns:
+    return [("error", map(_as_text, errors))]
+
+
+def unusable_csv(unusable: Sequence[tuple[int, str, str]]) -> bytes:
+    text = io.StringIO()
+    rows = ((record, _as_text(given), _as_text(reason)) for record, given, reason in unusable)
+    csv.writer(text).writerows([("record", "input", "reason"), *rows] if unusable else [])
+    return text.getvalue().encode()
+
+
+def _numbers(column: np.ndarray) -> Iterable[str]:
+    return (f"{value:.9g}" if value == value else "" for value in map(float, column))
 
 
 def _as_text(cell: str) -> str:

@@ -1,19 +1,38 @@
-"""What a model's outputs mean: the loss, the scaling of labels, the predictions and their score."""
+"""What a model's outputs mean: the loss, the scaling of labels, and the predictions."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from isthmus import losses
+from isthmus.backend import Objective
 from isthmus.data.dataset import Targets
-from isthmus.errors import IsthmusError
-from isthmus.training.metrics import Score, score
+from isthmus.graph import Array, GraphBatch
+from isthmus.model import Model
+from isthmus.ops import Ops
+from isthmus.schema import Schema
 
 LOSSES = {
     "binary": losses.binary_cross_entropy,
     "multiclass": losses.softmax_cross_entropy,
     "regression": losses.squared_error,
 }
+
+
+def bounded_objective(model: Model, schema: Schema, loss: losses.Loss) -> Objective:
+    """`training_objective` with a third input, the relations. An output that keeps a bound costs nothing."""
+
+    def objective(
+        ops: Ops, weights: dict[str, Array], inputs: tuple[GraphBatch, Array, Array]
+    ) -> tuple[Array, dict[str, Array]]:
+        batch, labels, relations = inputs
+
+        def one_sided(ops: Ops, outputs: Array, labels: Array) -> Array:
+            return ops.where(relations * (outputs - labels) > 0, 0.0, loss(ops, outputs, labels))
+
+        return losses.training_objective(model, schema, one_sided)(ops, weights, (batch, labels))
+
+    return objective
 
 
 @dataclass(frozen=True)
@@ -44,18 +63,3 @@ class Task:
             if self.targets.task == "binary":
                 return np.exp(-np.logaddexp(0, -outputs))
             return np.exp(outputs - np.logaddexp.reduce(outputs, 1, keepdims=True))
-
-    def score(self, outputs: np.ndarray, labels: np.ndarray) -> Score:
-        if failed := (~np.isfinite(outputs)).any(1).sum():
-            raise IsthmusError(
-                f"the model's output is NaN or infinite for {failed:,} of {len(outputs):,} graphs, so it "
-                "can't be scored: their features hold NaN or huge values, or training diverged"
-            )
-        if self.targets.task == "regression":
-            predicted = self.predictions(outputs)
-        elif self.targets.task == "multiclass":
-            predicted = outputs.argmax(1, keepdims=True)
-        else:
-            # Logits keep apart the ranks that probabilities near 0 and 1 would tie.
-            predicted = outputs > 0 if self.targets.metric == "accuracy" else outputs
-        return score(self.targets.metric, labels, predicted, self.targets.names)

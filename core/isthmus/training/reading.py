@@ -1,0 +1,64 @@
+"""Reading data for a run: the options to read it with, and whether its features are the run's."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from isthmus.data import Dataset, ReadOptions, load_dataset
+from isthmus.errors import IsthmusError
+from isthmus.schema import Schema
+
+FEATURES = ("nodes", "edges", "globals")
+
+
+def with_changes(options: ReadOptions, given: Mapping[str, Any]) -> ReadOptions:
+    """The options, less any that `given` overrides. `target` is another name for `targets`."""
+    defaults = vars(ReadOptions())
+    changes = {"targets" if key == "target" else key: value for key, value in given.items()}
+    if unknown := [key for key in changes if key not in defaults]:
+        raise IsthmusError(f"unknown option {unknown[0]!r}; those for reading data are {', '.join(defaults)}")
+    return replace(options, **{k: v for k, v in changes.items() if v is not None and v != defaults[k]})
+
+
+def load_labelled(data: Any, options: ReadOptions, labels: Collection[Any] | None) -> Dataset:
+    """`labels`, if given, has a label or a row of labels for each of a list of graphs."""
+    if labels is not None:
+        named = isinstance(data, str | PathLike | Dataset) or hasattr(data, "columns")
+        if named or not hasattr(data, "__len__") or any(isinstance(item, str) for item in data):
+            raise IsthmusError("labels goes with a list of graphs; for a file or a table, name its target")
+        if len(labels) != len(data):
+            raise IsthmusError(f"there are {len(data):,} graphs, but {len(labels):,} labels")
+        data = list(zip(data, labels.to_numpy() if hasattr(labels, "to_numpy") else labels, strict=True))
+    return load_dataset(data, options)
+
+
+def require_features(dataset: Dataset, featurizer: str, schema: Schema, trained_on: str) -> None:
+    """Raise unless the data's features mean what they did in training."""
+    if dataset.featurizer != featurizer:
+        raise IsthmusError(
+            f"the run was trained on {trained_on}, whose features are {featurizer!r}; those of "
+            f"{dataset.name} are {dataset.featurizer!r}, and mean something else"
+        )
+    for name in FEATURES:
+        ours, theirs = getattr(schema, name), getattr(dataset.schema, name)
+        same_columns = (ours.width, len(ours.vocabulary)) == (theirs.width, len(theirs.vocabulary))
+        if not same_columns or np.greater(theirs.vocabulary, ours.vocabulary).any():
+            raise IsthmusError(f"the run expects {name} with {ours}, but {dataset.name} has {theirs}")
+
+
+def require_finite(dataset: Dataset) -> None:
+    """Checked first, or a bad graph in the test split would fail the run only after all its training."""
+    graphs = dataset.graphs
+    for kind, values, counts in (
+        ("node", graphs.node_values, graphs.n_node),
+        ("edge", graphs.edge_values, graphs.n_edge),
+        ("global", graphs.global_values, np.ones(len(graphs), int)),
+    ):
+        if values.size and (bad := ~np.isfinite(values).all(1)).any():
+            graph = np.searchsorted(counts.cumsum(), bad.argmax(), "right")
+            raise IsthmusError(
+                f"graph {graph} of {dataset.name}, counting from 0, has a NaN or infinite {kind} feature"
+            )

@@ -1,0 +1,119 @@
+"""Training on, and predicting from, a user's own files."""
+
+import weakref
+
+import numpy as np
+import pytest
+
+from isthmus import get_backend
+from isthmus.data import Dataset, stream_dataset
+from isthmus.training import fit, load_run
+from training.toy import Pool, assay, excess, quick_fit, read_csv, ring, rings, toy_data
+
+
+@pytest.mark.parametrize("backend", ["pyg", "jax"])
+def test_a_bound_costs_only_where_it_is_broken(backend, tmp_path):
+    signs = ["", "<", ">"] * 10
+    rows = [f"{'C' * (n + 1)}O,{sign}{n % 7}.5" for n, sign in enumerate(signs)]
+    (path := tmp_path / "assay.csv").write_text("\n".join(["smiles,y", *rows]))
+    settings = {"valid_fraction": 0, "test_fraction": 0.4}
+    run = quick_fit(path, target="y", backend=backend, epochs=1, lr=1e-12, split="ordered", settings=settings)
+    errors = run.predict(path, "reference")[:, 0] - (np.arange(30) % 7 + 0.5)
+    exact = np.array(signs) == ""
+    kept = ~exact & np.where(np.array(signs) == "<", errors < 0, errors > 0)
+    assert 0 < kept[:18].sum() < 12
+    squares = np.where(kept, 0, errors**2)
+    loss = squares[:18].mean() / run.members[0].task.deviation[0] ** 2
+    assert run.metrics["epochs"][0]["loss"] == pytest.approx(loss, rel=1e-4)
+    assert run.metrics["test"] == pytest.approx(np.sqrt(squares[18:].mean()), rel=1e-4)
+    bounds = (8, kept[18:].sum(), pytest.approx(np.sqrt(squares[18:][exact[18:]].mean()), rel=1e-4))
+    assert tuple(run.metrics["bounds"]["test"].values()) == bounds
+    assert run.evaluate(path, "reference").bounds == bounds
+
+
+def test_unusable_rows_are_listed_and_keep_their_place(tmp_path):
+    path = assay(tmp_path / "assay.csv", extra="=bad(,1,1\n,2,2\nCCO,3,3")
+    run = quick_fit(path, target="length", out=tmp_path / "run")
+    listed = read_csv(tmp_path / "run/unusable.csv")
+    assert [(row["record"], row["input"]) for row in listed] == [("64", "'=bad("), ("65", "")]
+    assert run.evaluate(path).unusable == 2
+    predictions = run.predict(path, out=tmp_path / "out.csv")
+    rows = read_csv(tmp_path / "out.csv")[-4:]
+    assert [(bool(row["pred_length"]), bool(row["error"])) for row in rows] == [
+        (1, 0),
+        (0, 1),
+        (0, 1),
+        (1, 0),
+    ]
+    (tmp_path / "one.smi").write_text("OCC\n")
+    np.testing.assert_allclose(run.predict(tmp_path / "one.smi"), predictions[-1:], rtol=1e-5)
+    quick_fit(assay(path), target="length", out=tmp_path / "run", overwrite=True)
+    assert not (tmp_path / "run/unusable.csv").exists()
+
+
+def test_a_file_with_no_usable_row_still_gets_its_rows(tmp_path):
+    run = quick_fit(assay(tmp_path / "assay.csv"), target="length", ensemble=2)
+    (tmp_path / "bad.csv").write_text("smiles\nC(\n")
+    assert np.isnan(run.predict(tmp_path / "bad.csv")).tolist() == [[True]]
+    assert np.isnan(run.embed(tmp_path / "bad.csv")).tolist() == [[True] * 16]
+
+
+def test_a_run_reads_later_data_as_it_read_its_own(tmp_path):
+    path = assay(tmp_path / "assay.csv")
+    quick_fit(path, target="length", log="log10", standardize=True, out=tmp_path / "run")
+    run = load_run(tmp_path / "run", Pool)
+    assert run.evaluate(path).score == pytest.approx(run.metrics["test"], rel=1e-5)
+    (tmp_path / "new.csv").write_text("SMILES,length\nCCCN,100\nCCC[NH3+].[Cl-],100\n")
+    free, salt = run.predict(tmp_path / "new.csv")[:, 0]
+    assert salt == pytest.approx(free)
+    assert run.evaluate(tmp_path / "new.csv").score == pytest.approx(abs(2 - free), rel=1e-5)
+    assert quick_fit(path, target="capped", start=run).options.standardize
+
+
+def test_graphs_in_memory_train_with_labels():
+    graphs = rings()
+    run = quick_fit(graphs, labels=excess(graphs) + 0.5)
+    assert run.evaluate(graphs, labels=excess(graphs) + 0.5).split == "test"
+    assert run.predict(graphs).shape == (40, 1)
+
+
+def test_a_long_stream_holds_few_chunks_and_compiles_few_shapes(monkeypatch):
+    shapes, alive, rng = [], [], np.random.default_rng(0)
+
+    class Traced(Pool):
+        def forward(self, ops, scope, graph):
+            shapes.append(graph.size)
+            return super().forward(ops, scope, graph)
+
+    def chunks(data, options):
+        for index in range(40):
+            graphs = rings(rng.integers(1, 200), index) + [ring([1] * 9000 + [2] * index)] * (index % 9 == 8)
+            for chunk in stream_dataset(Dataset.from_graphs(graphs), options):
+                alive.append(weakref.ref(chunk.dataset))
+                assert sum(each() is not None for each in alive) <= 2
+                yield chunk
+
+    run = quick_fit(toy_data(), Traced())
+    monkeypatch.setattr("isthmus.training.run.stream_dataset", chunks)
+    shapes.clear()
+    assert len(run.predict(None, get_backend("jax", "cpu"))) > 3000
+    assert len(shapes) == 3
+
+
+def test_the_report_is_written_and_its_failure_loses_nothing(tmp_path, monkeypatch, capsys):
+    options = {"target": "length", "out": tmp_path / "run", "report": True, "overwrite": True}
+    quick_fit(assay(tmp_path / "assay.csv"), folds=3, **options)
+    assert "scaffold, 3 folds" in (tmp_path / "run/report.html").read_text()
+    monkeypatch.setattr("isthmus.report.render_report", lambda findings: 1 / 0)
+    quick_fit(tmp_path / "assay.csv", **options)
+    assert "its report failed: ZeroDivisionError" in capsys.readouterr().err
+    assert len(load_run(tmp_path / "run", Pool).members) == 1
+    assert not (tmp_path / "run/report.html").exists()
+
+
+def test_dd_trains_in_batches_bounded_by_edges(data_root):
+    options = {"backend": "pyg", "progress": False, "settings": {"width": 8}}
+    run = fit(data_root / "tu/DD.zip", epochs=2, batch_size=256, **options)
+    first, second = (epoch["loss"] for epoch in run.metrics["epochs"])
+    assert second < first
+    assert np.isfinite(run.predict(data_root / "tu/DD.zip")).all()
