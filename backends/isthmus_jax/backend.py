@@ -12,7 +12,7 @@ from isthmus.graph import Array
 from isthmus.optimizer import Adam, AdamState
 from isthmus.parameters import Weights
 from isthmus_jax.ops import PRECISION, JaxOps
-from isthmus_jax.paths import choose_ops, why_not_fused
+from isthmus_jax.paths import choose_ops, new_workspace, why_not_fused
 from isthmus_jax.trainer import JaxTrainer
 
 _TRUSTING = JaxOps(trusted=True)
@@ -73,5 +73,6 @@ class JaxBackend(Backend):
         optimizer: Adam,
         state: AdamState | None = None,
     ) -> Trainer:
-        ops = _TRUSTING if self.why_portable else self.ops
-        return JaxTrainer(ops, self._device, objective, weights, trainable, optimizer, state)
+        with jax.default_device(self._device):
+            ops, workspace = (_TRUSTING, None) if self.why_portable else (self.ops, new_workspace())
+        return JaxTrainer(ops, self._device, workspace, objective, weights, trainable, optimizer, state)

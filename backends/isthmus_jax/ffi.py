@@ -6,6 +6,7 @@ It reads the structs of `xla/ffi/api/c_api.h` as 64-bit words. All knowledge of 
 import ctypes
 import mmap
 import re
+from array import array
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ import jax
 import numpy as np
 from numba import types
 
+from isthmus_jax.workspace import Place
 from isthmus_kernels.cpu import runner
 from isthmus_kernels.cpu.compiler import OK, Kernel, Words, inline
-from isthmus_kernels.cpu.memory import address_of, call, fetch_add, stack_words, words_at
+from isthmus_kernels.cpu.memory import address_of, at, call, fetch_add, stack_words, words_at
 from isthmus_kernels.fused import OUT_OF_RANGE
 from isthmus_kernels.program import Launch
 
@@ -30,7 +32,7 @@ _BUFFER_DATA, _BUFFER_RANK, _BUFFER_DIMS = 3, 4, 5
 _ARRAY_DATA = 2
 _EXTENSION_TYPE, _METADATA_TYPE, _METADATA = 1, 1, 3
 _VERSION_SIZE, _VERSION_EXTENSION, _VERSION, _TRAITS = 1, 2, 3, 4
-_INVALID_ARGUMENT = 3
+_INVALID_ARGUMENT, _RESOURCE_EXHAUSTED = 3, 8
 # The fields behind those numbers, as patterns. A struct that XLA makes may gain fields at its end.
 _LAYOUT = {
     "CallFrame": r"api ctx stage args rets attrs.*",
@@ -48,9 +50,13 @@ _LAYOUT = {
     "ThreadPool_NumThreads_Args": r"ctx num_threads",
 }
 
+# Our one attribute: three addresses, the scratch size, which buffer lies in a workspace and where, and the code.
+_HELP, _BAD_INDEX, _NO_MEMORY, _SCRATCH_BYTES, _SAVED, _SAVED_OFFSET, _CODE = range(7)
+
 _HUGE_PAGE = 1 << 21
 _MADV_HUGEPAGE = getattr(mmap, "MADV_HUGEPAGE", 0)
 
+_malloc = types.ExternalFunction("malloc", types.int64(types.int64))
 _calloc = types.ExternalFunction("calloc", types.int64(types.int64, types.int64))
 _free = types.ExternalFunction("free", types.void(types.int64))
 _madvise = types.ExternalFunction("madvise", types.int32(types.int64, types.int64, types.int32))
@@ -67,14 +73,30 @@ def _ask(frame: Any, function: int, words: int, first: int, second: int, third: 
 
 
 @inline
-def _use_huge_pages(buffer: Any) -> None:
-    """XLA maps its scratch memory afresh for each call. Faulting it in 4 KiB at a time is slow."""
-    size = 4
-    for axis in range(buffer[_BUFFER_RANK]):
-        size *= words_at(buffer[_BUFFER_DIMS])[axis]
-    if _MADV_HUGEPAGE and size >= _HUGE_PAGE // 2:
-        start = buffer[_BUFFER_DATA] & -_HUGE_PAGE
-        _madvise(start, (buffer[_BUFFER_DATA] + size - start + _HUGE_PAGE - 1) & -_HUGE_PAGE, _MADV_HUGEPAGE)
+def _use_huge_pages(address: int, size: int) -> None:
+    """Large blocks are mapped afresh for each call, and faulting them in 4 KiB at a time is slow."""
+    if _MADV_HUGEPAGE and size >= _HUGE_PAGE:
+        start = address & -_HUGE_PAGE
+        _madvise(start, (address + size - start + _HUGE_PAGE - 1) & -_HUGE_PAGE, _MADV_HUGEPAGE)
+
+
+@inline
+def _note_buffers(frame: Any, attribute: Any, bases: Any) -> int:
+    """Write the addresses of the arguments and results into `bases`, and return how many there are."""
+    skipped = 1 if attribute[_SAVED] >= 0 else 0
+    given, results = words_at(frame[_ARGS]), words_at(frame[_RETS])
+    arguments = frame[_ARG_COUNT] - skipped
+    for index in range(arguments):
+        bases[index] = words_at(given[skipped + index])[_BUFFER_DATA]
+    for index in range(frame[_RET_COUNT]):
+        buffer, size = words_at(results[index]), 4
+        for axis in range(buffer[_BUFFER_RANK]):
+            size *= words_at(buffer[_BUFFER_DIMS])[axis]
+        bases[arguments + index] = buffer[_BUFFER_DATA]
+        _use_huge_pages(buffer[_BUFFER_DATA], size)
+    if skipped:
+        bases[attribute[_SAVED]] = words_at(given[0])[_BUFFER_DATA] + attribute[_SAVED_OFFSET]
+    return arguments + frame[_RET_COUNT]
 
 
 @inline
@@ -92,32 +114,33 @@ def _help(job: Words) -> int:
 
 @inline
 def _execute(frame: Any) -> int:
-    # The one attribute is the addresses of `_help` and of an error message, and then the code.
     attribute = words_at(words_at(words_at(frame[_ATTRS])[0])[_ARRAY_DATA])
-    code = words_at(address_of(attribute) + 16)
-    arguments, results = frame[_ARG_COUNT], frame[_RET_COUNT]
+    code = at(attribute, _CODE)
+    # Scratch that XLA doesn't hold keeps its one temporary block small enough for the allocator to reuse.
+    scratch = _malloc(attribute[_SCRATCH_BYTES] + 64)
     # A helper may start after this call has returned, so the last to hold the job frees it.
-    job = words_at(_calloc(runner.BASES + runner.BUFFERS + arguments + results, 8))
+    job = words_at(_calloc(runner.BASES + runner.BUFFERS + frame[_ARG_COUNT] + frame[_RET_COUNT] + 1, 8))
+    if not scratch or not address_of(job):
+        _free(scratch)
+        _free(address_of(job))
+        return _ask(frame, _CREATE_ERROR, 4, attribute[_NO_MEMORY], _RESOURCE_EXHAUSTED, 0)
+    _use_huge_pages(scratch, attribute[_SCRATCH_BYTES])
     job[runner.TOTAL], job[runner.BASES + runner.CODE] = code[runner.TASKS], address_of(code)
-    for index in range(arguments + results):
-        buffer = words_at(
-            words_at(frame[_ARGS])[index] if index < arguments else words_at(frame[_RETS])[index - arguments]
-        )
-        job[runner.BASES + runner.BUFFERS + index] = buffer[_BUFFER_DATA]
-        if index >= arguments:
-            _use_huge_pages(buffer)
+    bases = at(job, runner.BASES + runner.BUFFERS)
+    bases[_note_buffers(frame, attribute, bases)] = (scratch + 63) & -64
     threads = stack_words(1)
     threads[0] = job[runner.HOLDERS] = 1
     if code[runner.WORKERS] > 1:
         _ask(frame, _COUNT_THREADS, 4, frame[_CONTEXT], address_of(threads), 0)
     for _ in range(min(threads[0], code[runner.WORKERS]) - 1):
         fetch_add(job, runner.HOLDERS, 1)
-        _ask(frame, _SCHEDULE, 5, frame[_CONTEXT], attribute[0], address_of(job))
+        _ask(frame, _SCHEDULE, 5, frame[_CONTEXT], attribute[_HELP], address_of(job))
     runner.take_tasks(job)
     runner.wait_for(job, job[runner.TOTAL])
     failed = job[runner.STATUS]
     _let_go(job)
-    return _ask(frame, _CREATE_ERROR, 4, attribute[1], _INVALID_ARGUMENT, 0) if failed else 0
+    _free(scratch)
+    return _ask(frame, _CREATE_ERROR, 4, attribute[_BAD_INDEX], _INVALID_ARGUMENT, 0) if failed else 0
 
 
 def _handler(version: int) -> Kernel:
@@ -153,16 +176,38 @@ def why_incompatible() -> str | None:
 
 
 @cache
-def _register() -> tuple[np.ndarray, Any]:
-    """The words that precede the code, and what must outlive every call."""
+def register() -> tuple[list[int], Any]:
+    """The attribute's three addresses, and what must outlive every call."""
     major, minor = map(int, re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", _header()))
-    handler, message = _handler(major | minor << 32), ctypes.create_string_buffer(OUT_OF_RANGE.encode())
+    handler = _handler(major | minor << 32)
     jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(ctypes.c_void_p(handler.address)), platform="cpu")
-    return np.array([_help.address, ctypes.addressof(message)], np.int64), (handler, message)
+    # glibc goes on to reuse blocks as large as any that it has seen freed, up to 32 MiB. Show it one.
+    np.empty(31 << 20, np.uint8)
+    messages = [ctypes.create_string_buffer(text.encode()) for text in (OUT_OF_RANGE, "out of memory")]
+    return [_help.address, *map(ctypes.addressof, messages)], (handler, messages)
 
 
-def run(launch: Launch, arguments: list[Any]) -> list[Any]:
-    """The launch's results, less its scratch arena."""
-    results = [jax.ShapeDtypeStruct(*result) for result in launch.results]
-    function = jax.ffi.ffi_call(_TARGET, results, vmap_method="sequential")
-    return list(function(*arguments, plan=np.concatenate([_register()[0], launch.code])))[:-1]
+def run(launch: Launch, arguments: list[Any], saved: int = -1, place: Place | None = None) -> list[Any]:
+    """The launch's results, less its scratch arena.
+
+    With a `place`, the kernels use that for buffer number `saved`, which then only orders the calls.
+    """
+    *results, ((scratch,), _) = launch.results
+    if place and saved >= len(arguments):
+        results[saved - len(arguments)] = (1,), "float32"
+    words = [*register()[0], 4 * scratch, *((saved, place.offset) if place else (-1, 0)), *launch.code]
+    function = jax.ffi.ffi_call(
+        _TARGET, [jax.ShapeDtypeStruct(*each) for each in results], vmap_method="sequential"
+    )
+    return list(function(*(place or ())[:1], *arguments, plan=np.array(words, np.int64)))
+
+
+@cache
+def _allocator(size: int) -> Any:
+    nothing = Launch(array("q", [0] * runner.HEADER), [((size // 4,), "float32"), ((0,), "float32")])
+    return jax.jit(lambda: run(nothing, [])[0])
+
+
+def untouched(size: int) -> Any:
+    """An array of so many bytes that nothing has written, so that it takes no memory yet."""
+    return _allocator(size)()

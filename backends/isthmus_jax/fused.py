@@ -9,7 +9,7 @@ from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
 from isthmus.graph import Array
 from isthmus.tree import map_arrays
-from isthmus_jax import ffi
+from isthmus_jax import ffi, workspace
 from isthmus_jax.ops import JaxOps
 from isthmus_kernels.fused import FusedOps, Request
 from isthmus_kernels.program import Program
@@ -27,16 +27,21 @@ class FusedJaxOps(FusedOps, JaxOps):
     def execute(self, request: Request, arrays: list[Array]) -> tuple[Program, Sequence[Array]] | None:
         if (plain := request.program([False] * len(arrays))) is None:
             return None
+        count = len(arrays)
+        place: workspace.Place | None = None
 
         @jax.custom_vjp
         def fused(*inputs: Array) -> list[Array]:
             return ffi.run(plain.launch(False, request.dims, _THREADS), list(inputs))[:-1]
 
         def forward(*primals: CustomVJPPrimal) -> tuple[list[Array], Any]:
+            nonlocal place
             program = request.program([primal.perturbed for primal in primals])
             assert program is not None  # Whether a block is fusable doesn't depend on its gradients.
             inputs = [primal.value for primal in primals]
-            *outputs, saved = ffi.run(program.launch(False, request.dims, _THREADS), inputs)
+            launch = program.launch(False, request.dims, _THREADS)
+            place = workspace.claim(4 * launch.results[-2][0][0])
+            *outputs, saved = ffi.run(launch, inputs, count + len(launch.results) - 2, place)
             ends = [*inputs, *outputs]
             return outputs, (program, [ends[index] for index in program.kept], saved)
 
@@ -44,9 +49,9 @@ class FusedJaxOps(FusedOps, JaxOps):
             program, kept, saved = residuals
             given = [seeds[index] for index in program.differentiable]
             given = [jax.numpy.zeros(s.shape, s.dtype) if isinstance(s, SymbolicZero) else s for s in given]
-            gradients = ffi.run(program.launch(True, request.dims, _THREADS), [*kept, *given, saved])
+            launch = program.launch(True, request.dims, _THREADS)
+            gradients = ffi.run(launch, [*kept, *given, saved], len(kept) + len(given), place)
             return tuple(map(dict(zip(program.receiving, gradients, strict=True)).get, range(count)))
 
-        count = len(arrays)
         fused.defvjp(forward, backward, symbolic_zeros=True)
         return plain, fused(*arrays)

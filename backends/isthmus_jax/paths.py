@@ -1,18 +1,27 @@
-"""Chooses between the fused and the portable path."""
+"""Chooses between the fused and the portable path. Numba is imported only for the first."""
+
+from functools import cache
 
 import jax
 
+from isthmus.graph import Array
 from isthmus.ops import Ops
+from isthmus_jax import workspace
 from isthmus_jax.ops import JaxOps
 from isthmus_kernels import why_unavailable
 
 
+@cache
 def why_not_fused(device: str) -> str | None:
-    if reason := why_unavailable(device):
-        return reason
-    from isthmus_jax import ffi
+    def start() -> str | None:
+        from isthmus_jax import ffi
 
-    return ffi.why_incompatible()
+        if reason := ffi.why_incompatible():
+            return reason
+        ffi.register()
+        return None
+
+    return why_unavailable(device, start)
 
 
 def choose_ops(fused: bool) -> Ops:
@@ -26,3 +35,9 @@ def choose_ops(fused: bool) -> Ops:
 def native_ops(fused: bool) -> Ops:
     """The operations for a native module or function, on JAX's default platform."""
     return choose_ops(fused and not why_not_fused(jax.default_backend()))
+
+
+def new_workspace() -> Array:
+    from isthmus_jax import ffi
+
+    return ffi.untouched(workspace.BYTES)

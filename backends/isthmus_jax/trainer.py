@@ -15,6 +15,7 @@ from isthmus.ops import Ops
 from isthmus.optimizer import Adam, AdamState
 from isthmus.parameters import FlatLayout, Weights
 from isthmus_jax.ops import PRECISION
+from isthmus_jax.workspace import lend
 
 
 class _State(NamedTuple):
@@ -28,6 +29,7 @@ class JaxTrainer:
         self,
         ops: Ops,
         device: Any,
+        workspace: Array | None,
         objective: Objective,
         weights: Weights,
         trainable: Collection[str],
@@ -40,10 +42,11 @@ class JaxTrainer:
         first, second = map(self._layout.join, state[1:]) if state else np.zeros((2, len(vector)), np.float32)
         moments = optax.ScaleByAdamState(np.int32(state.step if state else 0), first, second)
         self._state = jax.device_put(_State(vector, frozen, moments), device, may_alias=False)
+        self._workspace = workspace
         self._step = _compiled_step(ops, objective, optimizer, self._layout)
 
     def step(self, inputs: Any, rate: float) -> Array:
-        self._state, loss = self._step(self._state, inputs, np.float32(rate))
+        self._state, loss = self._step(self._state, self._workspace, inputs, np.float32(rate))
         return loss
 
     def weights(self) -> Weights:
@@ -68,13 +71,14 @@ def _step(
     optimizer: Adam,
     layout: FlatLayout,
     state: _State,
+    workspace: Array | None,
     inputs: Any,
     rate: Array,
 ) -> tuple[_State, Array]:
     def loss_of(trainable: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         return objective(ops, trainable | state.frozen, inputs)
 
-    with jax.default_matmul_precision(PRECISION):
+    with jax.default_matmul_precision(PRECISION), lend(workspace):
         (loss, changed), gradients = jax.value_and_grad(loss_of, has_aux=True)(layout.split(state.vector))
     # Without the barrier XLA would repeat the concatenation, element by element, in each of Adam's loops.
     gradient = jax.lax.optimization_barrier(layout.join(gradients, jnp.concatenate))

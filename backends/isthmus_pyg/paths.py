@@ -12,8 +12,14 @@ from isthmus_pyg.threads import openmp_parallel
 _TRACEABLE = TorchOps(torch_scatter=False)
 
 
+@cache
 def why_not_fused(device: str) -> str | None:
-    return why_unavailable(device) or (None if openmp_parallel() else "this PyTorch was built without OpenMP")
+    def start() -> str | None:
+        from isthmus_kernels.cpu import runner
+
+        return None if openmp_parallel() and runner.work.address else "this PyTorch was built without OpenMP"
+
+    return why_unavailable(device, start)
 
 
 def choose_ops(fused: bool) -> Ops:

@@ -78,8 +78,10 @@ def test_gradients_equal_dgls(golden, trainable_backend):
     assert_close(loss, golden["train/loss"])
     wanted = parameters_of(golden, "grad")
     for name, value in wanted.items():
-        # A bias ahead of a BatchNorm or a softmax has a true gradient of zero, so it takes its weight's scale.
-        scale = max(np.abs(wanted.get(each, value)).max() for each in (name, name.replace("bias", "weight")))
+        # An offset ahead of a BatchNorm or a softmax has a gradient that cancels to zero, or nearly. Its
+        # rounding error is that of its terms, which are as large as its weight's.
+        sibling = name.replace("bias", "weight").replace("shift", "scale")
+        scale = max(np.abs(wanted[each]).max() for each in (name, sibling))
         assert_close(found[name], value, scale, name)
 
 

@@ -20,6 +20,8 @@ from numba import types
 from numba.core.event import Listener, install_listener
 from tqdm import tqdm
 
+from isthmus import ops
+
 OK, OUT_OF_RANGE = 0, 1
 
 
@@ -53,8 +55,9 @@ inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=
 
 
 @cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+def _source_digest(home: str) -> str:
+    """Covers all that a kernel in the file `home` can call or read as a constant."""
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(home), Path(ops.__file__)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
@@ -70,7 +73,9 @@ class Kernel:
         # Numba names a cache file after the function, and misses changes to helpers in other files. A file
         # for each variant also keeps two processes from rewriting one index.
         constants = [str(cell.cell_contents) for cell in function.__closure__ or ()]
-        function.__qualname__ = "_".join([function.__name__, *constants, _source_digest()])
+        function.__qualname__ = "_".join(
+            [function.__name__, *constants, _source_digest(inspect.getfile(function))]
+        )
 
     @property
     def address(self) -> int:
