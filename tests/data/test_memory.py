@@ -105,11 +105,24 @@ def test_an_adjacency_matrix_is_weighted_edges():
 
 def test_words_keep_the_numbers_that_training_gave_them():
     networks = [network(*graph) for graph in GRAPHS]
-    options = load_dataset(networks).options
+    options = load_dataset(networks, ReadOptions(threshold=0)).options
     assert next(stream_dataset(networks[:1], options)).dataset.graphs.node_categories.tolist() == [[2]]
     networks[0].nodes["n0"]["element"] = "S"
     with pytest.raises(IsthmusError, match="graph 0: the node attribute 'element' is 'S'"):
         load_dataset(networks, options)
+
+
+def test_a_named_target_is_remembered_and_never_replaced_by_y():
+    graphs = [graph | {"rank": index} for index, graph in enumerate(DICTS)]
+    dataset = load_dataset(graphs, ReadOptions(targets="rank", task="regression"))
+    assert dataset.labels.tolist() == [[0], [1], [2]]
+    assert load_dataset(graphs, dataset.options).fingerprint == dataset.fingerprint
+    with pytest.raises(IsthmusError, match="no column 'rnak'"):
+        load_dataset(graphs, ReadOptions(targets="rnak"))
+
+
+def test_a_lone_graph_without_edges_keeps_their_features():
+    assert load_dataset(PYG[:1]).schema.edges == EXPECTED.schema.edges
 
 
 def test_options_apply_to_graphs_in_memory():

@@ -29,7 +29,8 @@ def load_dataset(data: Any, options: ReadOptions | None = None) -> Dataset:
             return assemble(records, options)
     if not _asks_for_more(source, options):
         return source
-    options = replace(options, standardize=options.standardize or source.options.standardize)
+    made = {name: getattr(source.options, name) for name in ("standardize", "featurizer", "attributes")}
+    options = replace(options, **{name: value for name, value in made.items() if value})
     dataset = assemble(_records_of(source, options), options)
     kept = dataset.rows - 1
     splits = dataset.splits

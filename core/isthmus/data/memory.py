@@ -1,5 +1,6 @@
 """Data in memory. Each library's objects are known by their attributes, so that none is imported."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -30,7 +31,7 @@ def molecule_records(data: Any, options: ReadOptions) -> Records | None:
         rows = (list(map(str, row)) for row in chain([data.columns], cells))
         return table_records("table", rows, options, exact=True)
     if isinstance(data, list | tuple) or hasattr(data, "tolist"):
-        first = next((item for item in data if item is not None), None)
+        first = next((item for item in data if not isinstance(item, float | None)), None)
         if isinstance(first, str):
             texts = (item if isinstance(item, str) else "" for item in data)
             return Records("molecules", ["smiles"], ((text, [text]) for text in texts), ("smiles",))
@@ -54,7 +55,8 @@ def from_memory(data: Any, options: ReadOptions) -> Dataset:
             check_widths(graphs[-1], widths)
         except IsthmusError as error:
             raise IsthmusError(f"graph {index}: {error}") from None
-    store = store_of(graphs, widths)
+    # If no graph has an edge, only the shape of an empty array tells the edges' features.
+    store = store_of(graphs, {name: x.shape[1] for name, x in graphs[0].items() if x.ndim == 2} | widths)
 
     rows = [_label_row(graph, label, options.targets) for graph, label in pairs]
     width = max(map(len, rows))
@@ -88,7 +90,10 @@ def from_memory(data: Any, options: ReadOptions) -> Dataset:
         splits=named_splits(data.get_idx_split(), len(store)) if official else None,
         table=table_of(columns),
         options=ReadOptions(
-            attributes=attributes, featurizer=None if featurizer == FEATURIZER else featurizer
+            targets=names or (),
+            task=options.task,
+            attributes=attributes,
+            featurizer=None if featurizer == FEATURIZER else featurizer,
         ),
     )
     used = ", ".join(f"{owner} {name!r} as {kind}" for owner, name, kind, _ in attributes)
@@ -204,7 +209,8 @@ def _field(graph: Any, name: str) -> Any:
 
 def _label_row(graph: Any, given: Any, targets: Sequence[str]) -> list[Any]:
     """The label beside the graph, or else its fields that are named as targets, or its `y` or `label`."""
-    for names in (targets, ["y"], ["label"]):
+    unnamed = all(re.fullmatch(r"label(_\d+)?", name) for name in targets)
+    for names in (targets, ["y"], ["label"]) if unnamed else (targets,):
         found = [given] if given is not None else [_field(graph, name) for name in names]
         if any(label is not None for label in found):
             plain = [label.tolist() if hasattr(label, "tolist") else label for label in found]

@@ -16,7 +16,7 @@ FEATURES = tuple(
 )
 
 Parts = dict[str, np.ndarray]
-"""`n_node`, `n_edge`, `senders`, `receivers`, and those of `FEATURES` that the graph has rows of."""
+"""`n_node`, `n_edge`, `senders`, `receivers`, and those of `FEATURES` that the graph has."""
 
 
 def as_array(value: Any, what: str) -> np.ndarray:
@@ -50,10 +50,8 @@ def graph_parts(nodes: int, ends: np.ndarray, **features: np.ndarray) -> Parts:
         array = array.reshape(1, -1) if owner == "global" else array[:, None] if array.ndim == 1 else array
         if array.ndim != 2 or len(array) != rows[owner]:
             raise IsthmusError(f"the {what} have the shape {array.shape}, for {rows[owner]:,} {owner}s")
-        if not array.size:
-            continue
         if name.endswith("categories"):
-            if array.dtype.kind == "f":
+            if array.size and array.dtype.kind == "f":
                 raise IsthmusError(f"the {what} must be integers")
             check_range(array, MAX_CATEGORIES, f"the {what} (integers are categories; floats are values)")
         elif not (np.abs(array) <= np.finfo(np.float32).max).all():
@@ -89,7 +87,7 @@ def store_of(graphs: Sequence[Parts], widths: dict[str, int]) -> GraphStore:
     empty |= {name: np.zeros((0, width), np.uint8) for name, width in widths.items() if width}
     return GraphStore.from_arrays(
         **{
-            name: np.concatenate([none, *(g[name] for g in graphs if name in g)])
+            name: np.concatenate([none, *(g[name] for g in graphs if name in g and g[name].size)])
             for name, none in empty.items()
         }
     )
