@@ -4,16 +4,10 @@ import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def write_script(page, path):
-    path.write_text("\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)))
-    return path
+from guides import write_script
 
 
 def run_pytest(script):

@@ -101,7 +101,7 @@ def _fit_and_predict(
     model = RandomForestRegressor(
         trees,
         max_features=0.1 if regression else "sqrt",
-        min_samples_split=5 if regression else 2,
+        min_samples_split=10 if guide.shape[1] > 2 else 5 if regression else 2,
         n_jobs=thread_count(),
         random_state=0,
     ).fit(known[drawn], guide[drawn, 0] if guide.shape[1] == 1 else guide[drawn])

@@ -1,6 +1,5 @@
 """The report's sections, as one page that runs and loads nothing."""
 
-from collections import Counter
 from collections.abc import Iterator
 from importlib.resources import files
 from importlib.util import find_spec
@@ -74,9 +73,7 @@ def _data(findings: Findings) -> Iterator[Markup]:
         use = f"Each of {len(findings.folds)} folds is scored by a model that never saw it."
     yield tag("ul", *(tag("li", line) for line in (f"{size} {use}", *dataset.notes)))
     if unusable := dataset.unusable:
-        reason, times = Counter(reason for *_, reason in unusable).most_common(1)[0]
-        commonest = f" The commonest reason ({times:,}): {shorten(reason, 200)}" if times > 1 else ""
-        yield tag("p", tag("strong", f"{count(len(unusable), 'record')} could not be used."), commonest)
+        yield tag("p", tag("strong", f"{count(len(unusable), 'record')} could not be used."))
         rows = [
             (str(record), tag("code", shorten(text, 200)), shorten(reason, 300))
             for record, text, reason in unusable[:MOST_UNUSABLE]

@@ -17,6 +17,7 @@ _MEANINGS = {
     "rmse": "RMSE is the root-mean-square error, in the labels' units: lower is better.",
 }
 _WHERE = {"test": "the test split", "valid": "the validation split", "cross-validation": "the held-out folds"}
+_LOGS = {"log10": "log10 of the input's values", "neglog10": "−log10 of the input's values"}
 FEWEST_GROUPS = 10
 """With fewer, a bootstrap interval is too narrow to believe."""
 
@@ -75,15 +76,15 @@ def verdict(model: Result, other: Result, enough: bool) -> Markup:
         outcome, claim, reason = "level", f"There is too little data to compare the model with {rival}.", ""
     elif range_[0] > 0:
         outcome, claim = "better", f"The model beats {rival}."
-        reason = f"It is better by {range_[0]:.2g} to {range_[1]:.2g}."
+        reason = "It is better by {} to {}.".format(*_sizes(range_))
         if other.contender.capped:
             reason += " A forest without the limits stated below may do better."
     elif range_[1] < 0:
         outcome, claim = "worse", f"The model does worse than {rival}."
-        reason = f"It is worse by {-range_[1]:.2g} to {-range_[0]:.2g}."
+        reason = "It is worse by {1} to {0}.".format(*_sizes(range_))
     else:
         outcome, claim = "level", f"The model doesn't clearly beat {rival}."
-        reason = f"It is anywhere from {abs(range_[0]):.2g} worse to {range_[1]:.2g} better."
+        reason = "It is anywhere from {} worse to {} better.".format(*_sizes(range_))
     return tag("p", tag("strong", claim), " ", reason, class_=outcome)
 
 
@@ -115,6 +116,8 @@ def _caveats(findings: Findings, model: Result) -> list[str]:
     if left_out:
         names = ", ".join(left_out[:8]) + (f" and {len(left_out) - 8:,} more" if len(left_out) > 8 else "")
         caveats.append(f"Left out, with one class or no labels: {names}.")
+    if (log := findings.dataset.options.log) and targets.task == "regression":
+        caveats.append(f"Labels and predictions are {_LOGS.get(log, '−log10 of mol/L, as in pIC50')}.")
     if model.score.bounds:
         caveats.append("A prediction on the right side of a bound keeps it, and has no error.")
     if findings.scored_on == "valid":
@@ -122,6 +125,13 @@ def _caveats(findings: Findings, model: Result) -> list[str]:
             "There is no test split. The epoch was chosen on these labels, which flatters the model."
         )
     return caveats
+
+
+def _sizes(range_: tuple[float, float]) -> list[str]:
+    """Both ends without their signs, to the decimal place that gives the larger two digits."""
+    sizes = np.abs(range_)
+    places = max(1 - int(np.floor(np.log10(sizes.max() or 1))), 0)
+    return [f"{size:,.{places}f}" for size in sizes]
 
 
 def _span(range_: tuple[float, float] | None) -> str:

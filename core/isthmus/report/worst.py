@@ -5,7 +5,6 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from isthmus.data.dataset import Dataset
 from isthmus.report.findings import Findings
 from isthmus.report.markup import Markup, count, join, note, shorten, tag
 from isthmus.report.scoring import answers_of
@@ -16,8 +15,6 @@ MOST_ATOMS = 150
 
 _DARKER = {9: (0.1, 0.55, 0.55), 16: (0.7, 0.55, 0), 17: (0.1, 0.55, 0.1)}  # F, S and Cl, legible on white.
 
-Cells = Sequence[str] | None
-
 
 def worst_predictions(findings: Findings) -> Markup:
     misses = _misses(findings)
@@ -27,8 +24,11 @@ def worst_predictions(findings: Findings) -> Markup:
     rows = [row for row in order[first_of_group][:MOST_CARDS] if worst[row] > 0]
     if not rows:
         return tag("p", "No prediction is wrong.")
-    identifiers, smiles = _descriptions(findings.dataset)
-    cards = (_card(findings, row, columns[row], identifiers, smiles) for row in rows)
+    inputs = findings.dataset.columns()
+    # `dataset.smiles()` would rewrite every molecule of an OGB set, to draw a dozen.
+    smiles = findings.dataset.canonical or inputs.get("smiles")
+    headings = _headings(findings, findings.scored[rows], inputs)
+    cards = (_card(findings, row, columns[row], its, smiles) for row, its in zip(rows, headings, strict=True))
     regression = findings.dataset.targets.task == "regression"
     ranking = "The largest errors." if regression else "The wrong answers in which the model was surest."
     advice = f"Each {findings.noun} appears once. A wrong label often shows up here."
@@ -48,16 +48,17 @@ def _misses(findings: Findings) -> np.ndarray:
     return np.where(np.isnan(labels), 0, misses)
 
 
-def _descriptions(dataset: Dataset) -> tuple[Cells, Cells]:
-    """The input's first column, which by custom names the record, and its SMILES."""
-    columns = dataset.columns()
-    name = next(iter(columns), "graph")
-    shown_anyway = name in (*dataset.targets.names, "graph") or "smiles" in name.lower()
-    # `dataset.smiles()` would rewrite every molecule of an OGB set, to draw a dozen.
-    return None if shown_anyway else columns[name], dataset.canonical or columns.get("smiles")
+def _headings(findings: Findings, graphs: np.ndarray, columns: dict[str, list[str]]) -> list[Markup]:
+    """Where to find each graph in the input, and the first column, which by custom names the record."""
+    dataset, first = findings.dataset, next(iter(columns), "")
+    if first == "graph":
+        return [tag("h3", f"Graph {shorten(columns[first][graph], 40)}") for graph in graphs]
+    named = first not in ("", *dataset.targets.names, dataset.options.smiles_column)
+    names = columns[first] if named and "smiles" not in first.lower() else [""] * len(dataset)
+    return [tag("h3", f"Record {dataset.rows[n]}", tag("span", shorten(names[n], 40))) for n in graphs]
 
 
-def _card(findings: Findings, row: int, column: int, identifiers: Cells, smiles: Cells) -> Markup:
+def _card(findings: Findings, row: int, column: int, heading: Markup, smiles: Sequence[str] | None) -> Markup:
     dataset, graph = findings.dataset, findings.scored[row]
     targets, label, predicted = dataset.targets, findings.labels[row, column], findings.predictions[row]
     if targets.task == "regression":
@@ -74,11 +75,11 @@ def _card(findings: Findings, row: int, column: int, identifiers: Cells, smiles:
         pairs = {"Target": shorten(targets.names[column], 60)} | pairs
     lines = [tag("p", f"{key} ", tag("strong", value)) for key, value in pairs.items()]
 
-    place = f"Record {dataset.rows[graph]}" if findings.molecular else f"Graph {graph}"
-    heading = tag("h3", place, tag("span", shorten(identifiers[graph], 40)) if identifiers else "")
     nodes, edges = dataset.graphs.n_node[graph], dataset.graphs.n_edge[graph]
     if smiles is None:
-        return tag("article", heading, *lines, note(f"{count(nodes, 'node')}, {count(edges, 'edge')}"))
+        return tag(
+            "article", heading, *lines, note(f"{count(nodes, 'node')}, {count(edges, 'directed edge')}")
+        )
     drawing = draw(smiles[graph]) if nodes <= MOST_ATOMS and find_spec("rdkit") else ""
     return tag("article", heading, drawing, *lines, tag("code", shorten(smiles[graph], 400)))
 
