@@ -23,6 +23,7 @@ class JaxBackend(Backend):
     spec_version = 1
     packages = ("jax", "jraph", "dm-haiku", "optax", "numba")
     static_shapes = True
+    ops: JaxOps
 
     def __init__(self, device: str | None = None, fused: bool = True) -> None:
         super().__init__(device, fused)

@@ -8,11 +8,14 @@ import jax
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
 from isthmus.graph import Array
+from isthmus.ops import Linear
+from isthmus.parameters import FlatLayout
 from isthmus.tree import map_arrays
 from isthmus_jax import ffi, workspace
 from isthmus_jax.ops import JaxOps
 from isthmus_kernels.fused import FusedOps, Request
 from isthmus_kernels.program import Program
+from isthmus_kernels.recorder import Recorder
 
 # Work is split for the cores that this process may use, and run by as many threads as XLA has.
 _THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -23,6 +26,19 @@ jax.tree_util.register_static(Program)  # It travels from the forward pass to th
 class FusedJaxOps(FusedOps, JaxOps):
     def adopt(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         return map_arrays(jax.numpy.asarray, arguments)  # JAX narrows NumPy's 64-bit arrays.
+
+    # XLA would compile a copy for each of hundreds of weights, which takes seconds and 130 MB.
+
+    def split_weights(self, layout: FlatLayout, vector: Array) -> dict[str, Array]:
+        names, shapes = zip(*layout.shapes, strict=True)
+        pieces = self._attempt(Recorder.split, (Linear(vector), shapes))
+        return (
+            super().split_weights(layout, vector) if pieces is None else dict(zip(names, pieces, strict=True))
+        )
+
+    def join_weights(self, layout: FlatLayout, arrays: dict[str, Array]) -> Array:
+        vector = self._attempt(Recorder.join, (tuple(Linear(arrays[name]) for name, _ in layout.shapes),))
+        return super().join_weights(layout, arrays) if vector is None else vector
 
     def execute(self, request: Request, arrays: list[Array]) -> tuple[Program, Sequence[Array]] | None:
         if (plain := request.program([False] * len(arrays))) is None:

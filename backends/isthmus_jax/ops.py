@@ -9,6 +9,7 @@ import numpy as np
 
 from isthmus.graph import Array, check_range
 from isthmus.ops import Ops, Segments
+from isthmus.parameters import FlatLayout
 
 PRECISION = "highest"
 """Of matrix products. A GPU would otherwise multiply float32 in TF32, which PyTorch doesn't."""
@@ -63,6 +64,13 @@ class JaxOps(Ops):
         filled = self.segment_count(segments, segments.ids) > 0
         peak = jraph.segment_max(x, segments.ids, segments.size)
         return jnp.where(filled.reshape((segments.size,) + (1,) * (x.ndim - 1)), peak, 0)
+
+    def split_weights(self, layout: FlatLayout, vector: Array) -> dict[str, Array]:
+        return layout.split(vector)
+
+    def join_weights(self, layout: FlatLayout, arrays: dict[str, Array]) -> Array:
+        # Without the barrier XLA would repeat the concatenation, element by element, in each of Adam's loops.
+        return jax.lax.optimization_barrier(layout.join(arrays, jnp.concatenate))
 
     def checked(self, indices: Array, limit: int, what: str) -> Array:
         if self.trusted or not indices.size:

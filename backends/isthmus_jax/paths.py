@@ -5,7 +5,6 @@ from functools import cache
 import jax
 
 from isthmus.graph import Array
-from isthmus.ops import Ops
 from isthmus_jax import workspace
 from isthmus_jax.ops import JaxOps
 from isthmus_kernels import why_unavailable
@@ -24,7 +23,7 @@ def why_not_fused(device: str) -> str | None:
     return why_unavailable(device, start)
 
 
-def choose_ops(fused: bool) -> Ops:
+def choose_ops(fused: bool) -> JaxOps:
     if not fused:
         return JaxOps()
     from isthmus_jax.fused import FusedJaxOps
@@ -32,7 +31,7 @@ def choose_ops(fused: bool) -> Ops:
     return FusedJaxOps()
 
 
-def native_ops(fused: bool) -> Ops:
+def native_ops(fused: bool) -> JaxOps:
     """The operations for a native module or function, on JAX's default platform."""
     return choose_ops(fused and not why_not_fused(jax.default_backend()))
 

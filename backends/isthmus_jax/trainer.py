@@ -11,10 +11,9 @@ import optax
 
 from isthmus.backend import Objective
 from isthmus.graph import Array
-from isthmus.ops import Ops
 from isthmus.optimizer import Adam, AdamState
 from isthmus.parameters import FlatLayout, Weights
-from isthmus_jax.ops import PRECISION
+from isthmus_jax.ops import PRECISION, JaxOps
 from isthmus_jax.workspace import lend
 
 
@@ -27,7 +26,7 @@ class _State(NamedTuple):
 class JaxTrainer:
     def __init__(
         self,
-        ops: Ops,
+        ops: JaxOps,
         device: Any,
         workspace: Array | None,
         objective: Objective,
@@ -60,13 +59,13 @@ class JaxTrainer:
 
 
 @lru_cache(4)
-def _compiled_step(ops: Ops, objective: Objective, optimizer: Adam, layout: FlatLayout) -> Any:
+def _compiled_step(ops: JaxOps, objective: Objective, optimizer: Adam, layout: FlatLayout) -> Any:
     """Trainers of one objective, as for the folds or seeds of a run, share their compilations."""
     return jax.jit(partial(_step, ops, objective, optimizer, layout), donate_argnums=0)
 
 
 def _step(
-    ops: Ops,
+    ops: JaxOps,
     objective: Objective,
     optimizer: Adam,
     layout: FlatLayout,
@@ -78,11 +77,10 @@ def _step(
     def loss_of(trainable: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         return objective(ops, trainable | state.frozen, inputs)
 
+    weights = ops.split_weights(layout, state.vector)
     with jax.default_matmul_precision(PRECISION), lend(workspace):
-        (loss, changed), gradients = jax.value_and_grad(loss_of, has_aux=True)(layout.split(state.vector))
-    # Without the barrier XLA would repeat the concatenation, element by element, in each of Adam's loops.
-    gradient = jax.lax.optimization_barrier(layout.join(gradients, jnp.concatenate))
+        (loss, changed), gradients = jax.value_and_grad(loss_of, has_aux=True)(weights)
     adam = optax.scale_by_adam(optimizer.beta1, optimizer.beta2, optimizer.epsilon)
-    direction, moments = adam.update(gradient, state.moments)
+    direction, moments = adam.update(ops.join_weights(layout, gradients), state.moments)
     vector = state.vector - rate * (direction + optimizer.weight_decay * state.vector)
     return _State(vector, state.frozen | changed, moments), jnp.asarray(loss)

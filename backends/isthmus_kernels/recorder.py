@@ -50,6 +50,24 @@ class Recorder(Tape):
             results.append(made)
         return tuple(results)
 
+    def split(self, vector: Linear, shapes: tuple[tuple[int, ...], ...]) -> tuple[Value, ...]:
+        """Consecutive pieces of a vector of weights. Neither this nor `join` has a gradient."""
+        *starts, size = accumulate(map(prod, shapes), initial=0)
+        require_floats(vector.weight, size)
+        require(all(shapes))
+        pieces = tuple(self.new(*shape) for shape in shapes)
+        for piece, start in zip(pieces, starts, strict=True):
+            self.call(dense.copy, None, vector.weight, piece, start, 0, prod(piece.shape))
+        return pieces
+
+    def join(self, pieces: tuple[Linear, ...]) -> Value:
+        *starts, size = accumulate((prod(piece.weight.shape) for piece in pieces), initial=0)
+        vector = self.new(size)
+        for (piece, _), start in zip(pieces, starts, strict=True):
+            require_floats(piece)
+            self.call(dense.copy, None, piece, vector, 0, start, prod(piece.shape))
+        return vector
+
     @_operation
     def relu(self, x: Value) -> Value:
         require_floats(x)
