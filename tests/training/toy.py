@@ -54,7 +54,7 @@ RINGS = ["c1ccccc1", "c1ccncc1", "C1CCCCC1", "c1ccsc1", "C1CCNCC1", "C1CCOC1", "
 
 
 def assay(path, extra=""):
-    """A CSV of 63 molecules on 9 scaffolds. `length` grows with the side chain, and `capped` is censored at 4."""
+    """A CSV of 63 molecules on 9 scaffolds. `length` grows with the side chain; `capped` has bounds."""
     rows = [f"N{'C' * n}{core},{n}.5,{n if n < 4 else '>4'}" for core in RINGS for n in range(1, 8)]
     path.write_text("\n".join(["smiles,length,capped", *rows, extra]))
     return path

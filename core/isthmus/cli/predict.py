@@ -22,9 +22,11 @@ def write(arguments: Namespace, embed: bool) -> int:
     from isthmus.training import load_run
 
     how = {"out": arguments.out, "embed": embed, "progress": True, **options.reading(arguments)}
-    rows = failed = 0
-    for chunk in load_run(arguments.run).stream(arguments.data, arguments.backend, **how):
+    trained, rows, failed = load_run(arguments.run), 0, 0
+    for chunk in trained.stream(arguments.data, arguments.backend, **how):
         rows, failed = rows + chunk.shape[1], failed + np.isnan(chunk[0, :, 0]).sum()
     note = f"; {failed:,} have no {'embedding' if embed else 'prediction'}, and say why" if failed else ""
     print(f"Wrote {rows:,} rows to {arguments.out}{note}")
+    if trained.options.log and trained.targets.task == "regression" and not embed:
+        print(f"The predictions are on the scale that the run learned, that of --log {trained.options.log}.")
     return 0

@@ -103,6 +103,8 @@ def fit(
                 run = session.train(progress, checkpoints, resumed)
                 folder.write(place, contents_of(run))
             except (IsthmusError, OSError, KeyboardInterrupt) as error:
+                if isinstance(error, OSError):
+                    error.add_note(f"the run at {out} couldn't be written")
                 if checkpoints.path.exists():
                     error.add_note(_checkpoint_note(error, out))
                 raise
