@@ -9,7 +9,7 @@ import isthmus
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
-    """Keep the tests off the network and out of the user's cache, and the user's settings out of the tests."""
+    """Keep the tests off the network and out of the user's cache, and the user's settings out."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ISTHMUS_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ISTHMUS_MIRROR", tmp_path_factory.mktemp("empty-mirror").as_uri())
