@@ -57,7 +57,7 @@ def array_batch(graph: jraph.GraphsTuple, schema: Schema | None, padded: bool, l
         counts = (graph.n_node, graph.n_edge, 1)
         masks = [jnp.arange(rows) < (real * count).sum() for rows, count in zip(size, counts, strict=True)]
     features = [
-        _features(getattr(graph, name), schema and getattr(schema, name), mask, like, name)
+        _features(getattr(graph, name), getattr(schema, name, None), mask, like, name)
         for name, mask in zip(("nodes", "edges", "globals"), masks, strict=True)
     ]
     encoding = graph.nodes.get("encoding") if isinstance(graph.nodes, Mapping) else None

@@ -50,7 +50,7 @@ _LAYOUT = {
     "ThreadPool_NumThreads_Args": r"ctx num_threads",
 }
 
-# Our one attribute: three addresses, the scratch size, which buffer lies in a workspace and where, and the code.
+# Our one attribute: three addresses, the scratch size, which buffer is in a workspace and where, the code.
 _HELP, _BAD_INDEX, _NO_MEMORY, _SCRATCH_BYTES, _SAVED, _SAVED_OFFSET, _CODE = range(7)
 
 _HUGE_PAGE = 1 << 21

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from isthmus.ops import Embedding, Linear, Norm, Segments
+from isthmus.ops import Affine, Embedding, Linear, Norm, Segments
 
-_PARAMETERS = (Linear, Norm, Embedding)
+_PARAMETERS = (Linear, Norm, Affine, Embedding)
 _ARRAY, _SIZE, _CONSTANT = "array", "size", "constant"
 
 

@@ -5,13 +5,14 @@ NaN for a missing label and for padding; a multi-class task has one column, the 
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from isthmus.backend import Objective
 from isthmus.graph import Array, GraphBatch
 from isthmus.model import Model
+from isthmus.noise import Keys
 from isthmus.ops import Ops
 from isthmus.schema import Schema
 
@@ -43,14 +44,26 @@ def mean_loss(ops: Ops, loss: Loss, outputs: Array, labels: Array) -> Array:
     return ops.sum_over_workers(ops.sum(each.reshape((-1,)), 0)) / ops.where(count > 0, count, 1.0)
 
 
+class StepInputs(NamedTuple):
+    batch: GraphBatch
+    labels: Array
+    keys: Keys | None = None  # For dropout.
+    relations: Array | None = None  # Like `labels`: -1 or +1 where a label is an upper or a lower bound.
+
+
 def training_objective(model: Model, schema: Schema, loss: Loss) -> Objective:
-    """The objective that a trainer minimises. Its inputs are a batch and that batch's labels."""
+    """The objective that a trainer minimises. Its inputs are `StepInputs`, or a tuple of the first few."""
 
     def objective(
-        ops: Ops, weights: dict[str, Array], inputs: tuple[GraphBatch, Array]
+        ops: Ops, weights: dict[str, Array], inputs: tuple[Array, ...]
     ) -> tuple[Array, dict[str, Array]]:
-        batch, labels = inputs
-        outputs, state = model.apply(ops, schema, weights, batch, training=True)
-        return mean_loss(ops, loss, outputs, labels), state
+        batch, labels, keys, relations = StepInputs(*inputs)
+
+        def one_sided(ops: Ops, outputs: Array, labels: Array) -> Array:
+            """An output that keeps its bound costs nothing."""
+            return ops.where(relations * (outputs - labels) > 0, 0.0, loss(ops, outputs, labels))
+
+        outputs, state = model.apply(ops, schema, weights, batch, True, keys)
+        return mean_loss(ops, loss if relations is None else one_sided, outputs, labels), state
 
     return objective

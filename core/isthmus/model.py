@@ -1,5 +1,6 @@
 """The model contract: a frozen config, the parameters that it declares, and a pure forward function."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,8 @@ import numpy as np
 
 from isthmus.errors import IsthmusError
 from isthmus.graph import Array, GraphBatch, check_columns, size_of
-from isthmus.ops import Edges, Linear, Norm, Ops, Segments, Statistics
+from isthmus.noise import Keys
+from isthmus.ops import Affine, Dropout, Edges, Linear, Norm, Ops, Segments, Statistics
 from isthmus.parameters import Param, Weights, draw_weights
 from isthmus.schema import Encoding, Schema
 
@@ -42,6 +44,7 @@ class Scope:
 
     weights: Mapping[str, Array]
     training: bool
+    keys: Keys | None = None
     updates: dict[str, Array] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Array:
@@ -53,6 +56,17 @@ class Scope:
     def norm(self, name: str) -> Norm:
         running = Statistics(self[f"{name}.mean"], self[f"{name}.variance"])
         return Norm(self[f"{name}.scale"], self[f"{name}.shift"], running)
+
+    def affine(self, name: str) -> Affine:
+        return Affine(self[f"{name}.scale"], self[f"{name}.shift"])
+
+    def dropout(self, site: str, rate: float, rows: str = "nodes") -> Dropout | None:
+        """For `ops.dropout` on rows that are `nodes`, `edges` or `graphs`. Each use needs its own `site`."""
+        if not (self.training and rate):
+            return None
+        if self.keys is None:
+            raise IsthmusError("to train with dropout, give apply the keys from isthmus.noise.draw_keys")
+        return Dropout(getattr(self.keys, rows), float(rate), zlib.crc32(site.encode()) >> 1)
 
     def update_norm(self, name: str, running: Statistics) -> None:
         if self.training:
@@ -89,7 +103,7 @@ class Model(ABC):
         like = scope[f"{layer}.weight"]
         identity = {f"{layer}.weight": np.eye(like.shape[0]), f"{layer}.bias": np.zeros(like.shape[0])}
         weights = {**scope.weights, **{name: ops.constant(identity[name], like) for name in names}}
-        return self.forward(ops, Scope(weights, scope.training), graph)
+        return self.forward(ops, replace(scope, weights=weights), graph)
 
     def init(self, schema: Schema, seed: int = 0) -> Weights:
         return draw_weights(self.parameters(schema), seed)
@@ -101,6 +115,7 @@ class Model(ABC):
         weights: Mapping[str, Array],
         batch: GraphBatch,
         training: bool = False,
+        keys: Keys | None = None,
     ) -> tuple[Array, dict[str, Array]]:
         """The outputs, and the new value of each piece of state that the pass changed."""
         check_columns(batch, schema)
@@ -109,5 +124,5 @@ class Model(ABC):
                 f"the model needs a {encoding.kind} encoding of {encoding.size} columns, "
                 f"but the batch's has {batch.encoding.shape[1]}"
             )
-        scope = Scope(weights, training)
+        scope = Scope(weights, training, keys)
         return self.forward(ops, scope, Graph(ops, batch, schema)), scope.updates

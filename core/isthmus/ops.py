@@ -3,15 +3,18 @@
 A backend implements the abstract methods, the *primitives*. The rest are *composites*: defined here,
 once, from primitives. A backend may override one with something faster that gives the same result.
 
-Arrays also have `shape`, `reshape`, basic slicing, comparisons and `+ - * / @` with broadcasting.
+Arrays also have `shape`, `reshape`, basic slicing, comparisons and `+ - * / @` with broadcasting, and
+int32 arrays have `^ & >>` and wrap around.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from isthmus import noise
 from isthmus.errors import IsthmusError
 from isthmus.graph import Array, check_range
 
@@ -55,6 +58,19 @@ class Norm(NamedTuple):
     scale: Array
     shift: Array
     running: Statistics
+
+
+class Affine(NamedTuple):
+    scale: Array
+    shift: Array
+
+
+class Dropout(NamedTuple):
+    """Where and how much to drop. `Scope.dropout` makes it."""
+
+    keys: Array  # int32 [rows]
+    rate: float
+    site: int  # Below 2**31. Masks of different sites are independent.
 
 
 class Ops(ABC):
@@ -143,6 +159,21 @@ class Ops(ABC):
         """NaN stays NaN, and the gradient at zero is zero."""
         return self.where(x <= 0, 0.0, x)
 
+    def sigmoid(self, x: Array) -> Array:
+        positive = x > 0
+        small = self.exp(self.where(positive, -x, x))
+        return self.where(positive, 1.0, small) / (1 + small)
+
+    def dropout(self, x: Array, dropout: Dropout | None) -> Array:
+        """Each element times 0 with probability `rate`, and else times `1 / (1 - rate)`. None keeps `x`."""
+        if dropout is None:
+            return x
+        keys, rate, site = dropout
+        features = self.constant(np.arange(prod(x.shape[1:])), keys)
+        bits = noise.mix(noise.mix(keys ^ site)[:, None] + features) & (1 << noise.BITS) - 1
+        kept = self.cast(bits >= noise.threshold(rate), x).reshape(x.shape)
+        return x * kept * (1 / (1 - rate) if rate < 1 else 0.0)
+
     def log_softmax(self, x: Array) -> Array:
         """Along each row of a matrix."""
         peak = self.stop_gradient(x)
@@ -206,6 +237,13 @@ class Ops(ABC):
         y = centred * (norm.scale / self.sqrt(variance + NORM_EPSILON)) + norm.shift
         return self.where(real, y, 0.0), running
 
+    def layer_norm(self, x: Array, affine: Affine) -> Array:
+        """PyTorch's LayerNorm along each row of a matrix."""
+        for _ in range(2):  # As in `batch_norm`.
+            x = x - self.sum(x, 1)[:, None] / x.shape[1]
+        variance = self.sum(x * x, 1)[:, None] / x.shape[1]
+        return x / self.sqrt(variance + NORM_EPSILON) * affine.scale + affine.shift
+
     # Composites: message passing.
 
     def gather(self, x: Array, segments: Segments) -> Array:
@@ -236,6 +274,21 @@ class Ops(ABC):
         """`q[receiver] · k[sender]` for each edge and head: `[nodes, heads, size]` to `[edges, heads]`."""
         return self.sum(self.gather(q, edges.receivers) * self.gather(k, edges.senders), 2)
 
+    def additive_scores(
+        self, q: Array, k: Array, edges: Edges, attention: Linear, slope: float, terms: Array | None = None
+    ) -> Array:
+        """GATv2's `attention · leaky_relu(q[receiver] + k[sender] + terms[edge])`, as `[edges, heads]`.
+
+        Each row of `q`, `k` and `terms` is `[heads, size]`, and so is `attention.weight`.
+        """
+        total = self.gather(q, edges.receivers) + self.gather(k, edges.senders)
+        total = total if terms is None else total + terms
+        return self.sum(self.where(total <= 0, total * slope, total) * attention.weight, 2)
+
+    def rectified_sum(self, v: Array, terms: Array, edges: Edges) -> Array:
+        """GINE's aggregation: each receiver's sum of `relu(v[sender] + terms[edge])`."""
+        return self.segment_sum(self.relu(self.gather(v, edges.senders) + terms), edges.receivers)
+
     def spmm(self, weights: Array | None, v: Array, edges: Edges) -> Array:
         """Each receiver's sum of `weights[edge] * v[sender]`.
 
@@ -257,6 +310,23 @@ class Ops(ABC):
         scores = self.sddmm(q, k, edges) * q.shape[2] ** -0.5
         scores = scores if bias is None else scores + bias
         return self.spmm(self.segment_softmax(scores, edges.receivers), v, edges)
+
+    def graph_attention(self, q: Array, k: Array, v: Array, graphs: Segments, mask: Array) -> Array:
+        """Scaled dot-product attention of each node over all the nodes of its graph, itself included.
+
+        Each graph's nodes are consecutive. `mask` is false on whole graphs, whose rows come out as zeros.
+        This definition scores every pair of nodes in the batch, so a backend should override it.
+        """
+        check_attention(q, k, v)
+        real, heads = mask[:, None, None], []
+        q, k, v = (self.where(real, x, 0.0) for x in (q, k, v))
+        together = graphs.ids[:, None] == graphs.ids
+        for head in range(q.shape[1] if q.shape[0] else 0):
+            scores = self.sum(q[:, None, head] * k[:, head], 2) * q.shape[2] ** -0.5
+            weights = self.exp(self.log_softmax(self.where(together, scores, -np.inf)))
+            values = self.where(together[:, :, None], v[:, head], 0.0)  # NaN stays in its own graph.
+            heads.append(self.sum(weights[:, :, None] * values, 1)[:, None])
+        return self.concat(heads, 1) if heads else v
 
 
 def check_edges(senders: Array, receivers: Array) -> None:

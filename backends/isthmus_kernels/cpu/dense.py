@@ -17,7 +17,7 @@ PANEL = max(16, 2 * LANES)
 def _block(
     a: Any, across: int, along: int, last: int, b: Any, width: int, depth: int, columns: int, start: Any
 ) -> Any:
-    """Six rows of `start + a @ b`, where `a[i, k]` is at `i * across + k * along`. Rows past `last` repeat it."""
+    """Six rows of `start + a @ b`, with `a[i, k]` at `i * across + k * along`. Rows past `last` repeat."""
     a1, a2, a3 = at(a, min(1, last) * across), at(a, min(2, last) * across), at(a, min(3, last) * across)
     a4, a5 = at(a, min(4, last) * across), at(a, min(5, last) * across)
     c0 = c1 = c2 = c3 = c4 = c5 = start

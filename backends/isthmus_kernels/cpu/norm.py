@@ -7,7 +7,16 @@ from typing import Any
 
 from isthmus.ops import NORM_EPSILON, NORM_MOMENTUM
 from isthmus_kernels.cpu.compiler import (
-    OK, DoubleShare, In, Kernel, Mask, Out, Whole, WholeDoubles, WholeOut, inline,
+    OK,
+    DoubleShare,
+    In,
+    Kernel,
+    Mask,
+    Out,
+    Whole,
+    WholeDoubles,
+    WholeOut,
+    inline,
 )  # fmt: skip
 from isthmus_kernels.cpu.dense import PANEL
 from isthmus_kernels.cpu.memory import prefetch, present, stack_floats
@@ -75,8 +84,8 @@ def _totals(shares: Any, tasks: int, width: int, column: int) -> tuple[float, fl
 
 @Kernel
 def forward_terms(
-    rows: int, first: int, shares: WholeDoubles, scale: Whole, shift: Whole, old_mean: Whole, old_variance: Whole,
-    terms: WholeOut, new_mean: WholeOut, new_variance: WholeOut, tasks: int, width: int,
+    rows: int, first: int, shares: WholeDoubles, scale: Whole, shift: Whole, old_mean: Whole,
+    old_variance: Whole, terms: WholeOut, new_mean: WholeOut, new_variance: WholeOut, tasks: int, width: int,
 ) -> int:  # fmt: skip
     """The terms that normalise: by the batch's moments, or without them by the running statistics."""
     for c in range(width):

@@ -7,7 +7,19 @@ segment is reduced by one thread in that order, so no kernel needs atomics and a
 from typing import Any
 
 from isthmus_kernels.cpu.compiler import (
-    OK, OUT_OF_RANGE, In, Ints, Kernel, Out, Share, Whole, WholeInts, WholeIntsOut, WholeOut, Words, inline,
+    OK,
+    OUT_OF_RANGE,
+    In,
+    Ints,
+    Kernel,
+    Out,
+    Share,
+    Whole,
+    WholeInts,
+    WholeIntsOut,
+    WholeOut,
+    Words,
+    inline,
 )  # fmt: skip
 from isthmus_kernels.cpu.dense import PANEL
 from isthmus_kernels.cpu.memory import address_of, prefetch, present, words_at

@@ -174,7 +174,7 @@ def store_first(_: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> A
     """Like `store`, but it writes at most `count` lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start, wanted, value = builder.gep(arguments[0], [arguments[1]]), *arguments[2:]
+        start, (wanted, value) = builder.gep(arguments[0], [arguments[1]]), arguments[2:]
         with builder.if_else(builder.icmp_signed(">=", wanted, wanted.type(vector.width)), True) as (
             whole,
             part,

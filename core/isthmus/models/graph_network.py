@@ -63,7 +63,8 @@ class GraphNetwork(Model):
         return [name for name, on in zip(_ARGUMENTS, switches, strict=True) if on]
 
     def parameters(self, schema: Schema) -> dict[str, Param]:
-        width, declared = self.width, {}
+        width = self.width
+        declared: dict[str, Param] = {}
         for part in _PARTS:
             # Absent features are one constant column.
             declared |= _declare_linear(f"input.{part}", max(getattr(schema, part).dense_width, 1), width)
@@ -112,7 +113,7 @@ def _dense(ops: Ops, graph: Graph, part: str) -> tuple[Array, Array]:
     ones = ops.constant(np.ones((values.shape[0], 1)), values)
     columns = [values] if spec.width else []
     columns += [ops.one_hot(categories, spec.vocabulary, values)] if spec.vocabulary else []
-    # The tutorial's global feature is a zero. Zeros on the nodes too would leave every ReLU without a gradient.
+    # The tutorial's global feature is a zero. Zeros on the nodes too would leave no ReLU a gradient.
     return ops.concat(columns or [ones if part == "nodes" else ones * 0], 1), ones
 
 

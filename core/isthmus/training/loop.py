@@ -16,6 +16,8 @@ from isthmus.backend import Backend, Trainer
 from isthmus.data.store import GraphStore
 from isthmus.errors import IsthmusError
 from isthmus.graph import Array, BatchSize
+from isthmus.losses import StepInputs
+from isthmus.noise import draw_keys
 from isthmus.parameters import Weights
 from isthmus.training.batching import Batches, choose_buckets, pad_to_bucket, training_epochs
 from isthmus.training.inference import Predictor
@@ -83,9 +85,7 @@ class Loop:
         self._job, self._backend, self._trainer, self._predictor = job, backend, trainer, predictor
         self._padding = padding or Padding.of([job], backend, predictor)
         self._first_steps = np.cumsum([0, *map(len, job.epochs())]).tolist()
-        self._columns = [(job.task.scaled(job.labels), np.nan)]
-        if job.relations is not None:
-            self._columns.append((job.relations, 0))
+        self._scaled = job.task.scaled(job.labels)
         self._label_counts = (~np.isnan(job.labels)).sum(1)
 
     def run(
@@ -141,20 +141,24 @@ class Loop:
 
         for step, indices in enumerate(batches, self._first_steps[epoch]):
             rate = self._job.training.rate(epoch, step, self._first_steps[-1])
-            pending.append(self._trainer.step(self._inputs(indices), rate))
+            pending.append(self._trainer.step(self._inputs(indices, step), rate))
             settle(_IN_FLIGHT)
         settle(0)
         counts = batches.totals(self._label_counts)
         return float(counts @ losses / max(counts.sum(), 1))
 
-    def _inputs(self, indices: np.ndarray) -> tuple[Any, ...]:
-        """The batch, its labels, and their relations if there are bounds."""
-        batch = pad_to_bucket(self._job.graphs.take(indices), self._padding.training)
-        inputs: list[Any] = [batch]
-        for table, padding in self._columns:
-            inputs.append(np.full((len(batch.n_node), table.shape[1]), padding, np.float32))
-            inputs[-1][: len(indices)] = table[indices]
-        return tuple(inputs)
+    def _inputs(self, indices: np.ndarray, step: int) -> StepInputs:
+        job = self._job
+        batch = pad_to_bucket(job.graphs.take(indices), self._padding.training)
+
+        def rows(table: np.ndarray, padding: float) -> np.ndarray:
+            padded = np.full((len(batch.n_node), table.shape[1]), padding, np.float32)
+            padded[: len(indices)] = table[indices]
+            return padded
+
+        relations = None if job.relations is None else rows(job.relations, 0)
+        keys = draw_keys(batch, job.seed, step, indices)
+        return StepInputs(batch, rows(self._scaled, np.nan), keys, relations)
 
     def _weights(self, epoch: int) -> Weights:
         weights = self._trainer.weights()

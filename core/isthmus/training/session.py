@@ -18,7 +18,6 @@ from isthmus.training.metrics import Score
 from isthmus.training.provenance import describe_backend
 from isthmus.training.recipes import Training
 from isthmus.training.run import Run
-from isthmus.training.task import bounded_objective
 
 
 class Session:
@@ -32,8 +31,8 @@ class Session:
             Job(self._graphs, dataset.labels, run.folds[fold], task, training, seed, relations)
             for _, task, fold, seed in run.members
         ]
-        objective = training_objective if relations is None else bounded_objective
-        self._objective, self._optimizer = objective(run.model, run.schema, loss), Adam(training.weight_decay)
+        self._objective = training_objective(run.model, run.schema, loss)
+        self._optimizer = Adam(training.weight_decay)
         self._trainable = [
             name for name, param in run.model.parameters(run.schema).items() if param.trainable
         ]

@@ -5,34 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from isthmus import losses
-from isthmus.backend import Objective
 from isthmus.data.dataset import Targets
-from isthmus.graph import Array, GraphBatch
-from isthmus.model import Model
-from isthmus.ops import Ops
-from isthmus.schema import Schema
 
 LOSSES = {
     "binary": losses.binary_cross_entropy,
     "multiclass": losses.softmax_cross_entropy,
     "regression": losses.squared_error,
 }
-
-
-def bounded_objective(model: Model, schema: Schema, loss: losses.Loss) -> Objective:
-    """`training_objective` with a third input, the relations. An output that keeps a bound costs nothing."""
-
-    def objective(
-        ops: Ops, weights: dict[str, Array], inputs: tuple[GraphBatch, Array, Array]
-    ) -> tuple[Array, dict[str, Array]]:
-        batch, labels, relations = inputs
-
-        def one_sided(ops: Ops, outputs: Array, labels: Array) -> Array:
-            return ops.where(relations * (outputs - labels) > 0, 0.0, loss(ops, outputs, labels))
-
-        return losses.training_objective(model, schema, one_sided)(ops, weights, (batch, labels))
-
-    return objective
 
 
 @dataclass(frozen=True)
