@@ -30,34 +30,34 @@ class Program:
     ) -> None:
         given = {id(value): place for place, value in enumerate(inputs)}
         taken = {value.buffer for value in inputs}
-        self._outputs: list[Value] = []
+        self.outputs: list[Value] = []
         self._result, self._sources = result, []
         for value in arrays_in(result):
             require(isinstance(value, Value))
-            self._sources.append(given.get(id(value), len(inputs) + len(self._outputs)))
+            self._sources.append(given.get(id(value), len(inputs) + len(self.outputs)))
             if id(value) not in given:
-                self._outputs.append(recorder.add(value, None) if value.buffer in taken else value)
-                taken.add(self._outputs[-1].buffer)
+                self.outputs.append(recorder.add(value, None) if value.buffer in taken else value)
+                taken.add(self.outputs[-1].buffer)
         self._inputs = len(inputs)
-        self.differentiable = [i for i, value in enumerate(self._outputs) if value.buffer in recorder.active]
+        self.differentiable = [i for i, value in enumerate(self.outputs) if value.buffer in recorder.active]
         self.operations = frozenset(recorder.operations)
 
         forward, recorder.calls = recorder.calls, []
-        seeds = [recorder.new(*self._outputs[index].shape) for index in self.differentiable]
+        seeds = [recorder.new(*self.outputs[index].shape) for index in self.differentiable]
         for index, seed in zip(self.differentiable, seeds, strict=True):
-            recorder.contribute(self._outputs[index], seed)
+            recorder.contribute(self.outputs[index], seed)
         recorder.run_backward()
         taken.update(seed.buffer for seed in seeds)
         self.receiving: list[int] = []
-        self._gradients: list[Value] = []
+        self.gradients: list[Value] = []
         for index, value in enumerate(inputs):
             if wanted[index] and (gradient := recorder.gradient(value)) is not None:
                 self.receiving.append(index)
-                self._gradients.append(recorder.combine(gradient) if gradient.buffer in taken else gradient)
-                taken.add(self._gradients[-1].buffer)
+                self.gradients.append(recorder.combine(gradient) if gradient.buffer in taken else gradient)
+                taken.add(self.gradients[-1].buffer)
 
-        ends = [value.buffer for value in (*inputs, *self._outputs)]
-        backward = needed_calls(recorder.calls, (value.buffer for value in self._gradients))
+        ends = [value.buffer for value in (*inputs, *self.outputs)]
+        backward = needed_calls(recorder.calls, (value.buffer for value in self.gradients))
         read = {buffer for call in backward for buffer, _ in call.buffers(written=False)}
         forward = needed_calls(forward, [*ends[len(inputs) :], *read])
         self.kept = [index for index, buffer in enumerate(ends) if buffer in read]
@@ -65,15 +65,15 @@ class Program:
         self._passes = (forward, backward)
         back = [*(ends[index] for index in self.kept), *(seed.buffer for seed in seeds)]
         self._external = (ends, back)
-        self._saved = [buffer for buffer in _written(forward) if buffer in read and buffer not in ends]
+        self.saved = [buffer for buffer in _written(forward) if buffer in read and buffer not in ends]
         self.launch = lru_cache(64)(self._launch)
 
     def compile(self) -> None:
         """Compile or load the kernels, and build both plans."""
         sizes = Sizes()
-        saved = Arena(sizes, self._saved)
+        saved = Arena(sizes, self.saved)
         ends, back = self._external
-        gradients = [value.buffer for value in self._gradients]
+        gradients = [value.buffer for value in self.gradients]
         self._plans = (
             Plan(self._passes[0], [*ends, saved], sizes),
             Plan(self._passes[1], [*back, saved, *gradients], sizes),
@@ -86,7 +86,7 @@ class Program:
                 tuple(dims[size.index] if isinstance(size, Dim) else size for size in value.shape),
                 value.buffer.dtype,
             )
-            for value in (self._gradients if backward else self._outputs)
+            for value in (self.gradients if backward else self.outputs)
         ]
         arenas = (scratch,) if backward else (saved, scratch)
         return Launch(array("q", code.tobytes()), results + [((size // 4,), "float32") for size in arenas])
