@@ -4,7 +4,7 @@ from torch import Tensor
 
 from isthmus.errors import IsthmusError
 from isthmus.ops import check_attention
-from isthmus_pyg.paths import ops_for
+from isthmus_pyg.paths import get_ops
 
 
 def sparse_attention(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, *, fused: bool = True) -> Tensor:
@@ -16,5 +16,5 @@ def sparse_attention(q: Tensor, k: Tensor, v: Tensor, edge_index: Tensor, *, fus
     check_attention(q, k, v)
     if edge_index.dim() != 2 or len(edge_index) != 2:
         raise IsthmusError(f"edge_index must be [2, edges], not {list(edge_index.shape)}")
-    ops = ops_for(q.device.type, fused)
+    ops = get_ops(q.device, fused)
     return ops.sparse_attention(q, k, v, ops.edges(edge_index[0], edge_index[1], len(k), len(q)))

@@ -16,7 +16,7 @@ from isthmus_pyg.ops import TorchOps
 from isthmus_pyg.threads import run_on_threads
 
 
-def _run(
+def run(
     program: Program, backward: bool, dims: tuple[int, ...], threads: int, given: Sequence[Tensor]
 ) -> list[Tensor]:
     code, wanted = program.launch(backward, dims, threads)
@@ -33,7 +33,7 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, request: Request, program: Program, *inputs: Tensor) -> tuple[Tensor, ...]:
         context.call = request, program, torch.get_num_threads()
-        *outputs, saved = _run(program, False, request.dims, context.call[2], inputs)
+        *outputs, saved = run(program, False, request.dims, context.call[2], inputs)
         kept = [outputs[index - len(inputs)] for index in program.kept if index >= len(inputs)]
         context.save_for_backward(saved, *inputs, *kept)
         context.mark_non_differentiable(
@@ -55,14 +55,14 @@ class _Fused(torch.autograd.Function):
             gradients = _differentiable_gradients(request, program, ends[:count], seeds)
         else:
             kept = [ends[index] for index in program.kept if index < count] + ends[count:]
-            gradients = _run(program, True, request.dims, threads, [*kept, *map(_plain, seeds), saved])
+            gradients = run(program, True, request.dims, threads, [*kept, *plain(seeds), saved])
         found = dict(zip(program.receiving, gradients, strict=True))
         return None, None, *map(found.get, range(count))
 
 
-def _plain(tensor: Tensor) -> Tensor:
-    """The tensor with its values laid out in memory as they read."""
-    return tensor.contiguous().resolve_neg()
+def plain(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors with their values laid out in memory as they read."""
+    return [tensor.contiguous().resolve_neg() for tensor in tensors]
 
 
 def _differentiable_gradients(
@@ -92,7 +92,9 @@ class FusedTorchOps(FusedOps, TorchOps):
         recording = torch.is_grad_enabled()
         if (program := request.program([recording and x.requires_grad for x in arrays])) is None:
             return None
-        inputs = list(map(_plain, arrays))
+        return program, self.launch(request, program, plain(arrays))
+
+    def launch(self, request: Request, program: Program, arrays: list[Tensor]) -> Sequence[Tensor]:
         if program.differentiable:
-            return program, _Fused.apply(request, program, *inputs)
-        return program, _run(program, False, request.dims, torch.get_num_threads(), inputs)[:-1]
+            return _Fused.apply(request, program, *arrays)
+        return run(program, False, request.dims, torch.get_num_threads(), arrays)[:-1]

@@ -9,8 +9,6 @@ from isthmus_kernels import why_unavailable
 from isthmus_pyg.ops import TorchOps
 from isthmus_pyg.threads import openmp_parallel
 
-_TRACEABLE = TorchOps(torch_scatter=False)
-
 
 @cache
 def why_not_fused(device: str) -> str | None:
@@ -30,9 +28,36 @@ def choose_ops(fused: bool) -> Ops:
     return FusedTorchOps()
 
 
-def ops_for(device: str, fused: bool) -> Ops:
-    """The operations for a native module or function. `torch.compile` gets those that it can trace."""
-    return _TRACEABLE if torch.compiler.is_compiling() else _shared_ops(device, fused)
+def get_ops(device: torch.device | str = "cpu", fused: bool = True) -> Ops:
+    """The spec's operations on tensors of this device, fused where there are kernels."""
+    kind = torch.device(device).type
+    if not torch.compiler.is_compiling():
+        return _shared_ops(kind, fused and not _is_transforming())
+    from isthmus_pyg import compiled
+
+    return compiled.FUSED if fused and has_kernels(kind) else compiled.PORTABLE
+
+
+ops_for = get_ops
+
+
+def has_kernels(device: str) -> bool:
+    """Whether a call that is made now, on this type of device, can reach the kernels."""
+    if not torch.compiler.is_compiling():
+        return not (why_not_fused(device) or _is_transforming())
+    from isthmus_pyg import compiled
+
+    # An exported program must run where Isthmus isn't installed.
+    return device == "cpu" and compiled.AVAILABLE and not torch.compiler.is_exporting()
+
+
+def _is_transforming() -> bool:
+    """Under `torch.func`, forward-mode differentiation or `torch.jit.trace`, which can't see into a kernel."""
+    return (
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.jit.is_tracing()
+    )
 
 
 @cache
