@@ -1,93 +1,62 @@
 """The Graph Transformer of Dwivedi and Bresson (2020), as in DGL's sparse tutorial.
 
 One departure: the tutorial puts the query at an edge's source. Here it is at the receiver, as in PyG
-and Jraph. The two agree on undirected graphs.
+and Jraph. The two agree on undirected graphs. Edge features, if on, enter as in PyG's `TransformerConv`.
 """
 
 from dataclasses import dataclass
 
 from isthmus import layers
-from isthmus.errors import IsthmusError
-from isthmus.graph import Array
-from isthmus.model import Graph, Model, Scope
-from isthmus.models.settings import require_at_least
-from isthmus.ops import Edges, Linear, Norm, Ops, Statistics
+from isthmus.attention import EdgeTerms
+from isthmus.model import Graph, Scope
+from isthmus.models.settings import require_at_least, require_heads
+from isthmus.models.stack import Context, Stack, State
+from isthmus.ops import Edges, Ops, Segments
 from isthmus.parameters import Param
 from isthmus.schema import Encoding, Schema
 
-_PROJECTIONS = ("query", "key", "value", "output")
-_NORMS = ("attention_norm", "mlp_norm")
 
-
-@dataclass(frozen=True)
-class GraphTransformer(Model):
+@dataclass(frozen=True, kw_only=True)
+class GraphTransformer(Stack):
     width: int = 80
-    heads: int = 8
     layers: int = 8
-    expansion: int = 2  # The feed-forward block's inner width, in multiples of `width`.
+    readout: str = "sum"
     encoding_size: int = 8  # Laplacian eigenvectors; 0 turns the encoding off.
+    graph_features: bool = False
+    heads: int = 8
+    expansion: int = 2  # The feed-forward block's inner width, in multiples of `width`.
+    edge_features: bool = False
 
     def __post_init__(self) -> None:
-        require_at_least(self, 1, "width", "heads", "expansion")
-        require_at_least(self, 0, "layers", "encoding_size")
-        if self.width % self.heads:
-            raise IsthmusError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        super().__post_init__()
+        require_at_least(self, 1, "expansion")
+        require_heads(self)
 
     def encoding(self) -> Encoding | None:
         return Encoding("laplacian", self.encoding_size) if self.encoding_size else None
 
-    def parameters(self, schema: Schema) -> dict[str, Param]:
+    def head_widths(self) -> tuple[int, ...]:
+        return max(self.width // 2, 1), max(self.width // 4, 1)
+
+    def links(self, ops: Ops, graph: Graph) -> tuple[Edges, Segments | None]:
+        return graph.edges, layers.each_edge(ops, graph) if self.edge_spec(graph.schema).dense_width else None
+
+    def declare_layer(self, name: str, index: int, schema: Schema) -> dict[str, Param]:
         width = self.width
-        declared = layers.declare_input("input", schema.nodes, width)
-        if self.encoding_size:
-            declared |= layers.declare_linear("position", self.encoding_size, width)
-        for index in range(self.layers):
-            for name in _PROJECTIONS:
-                declared |= layers.declare_linear(f"layers.{index}.{name}", width, width)
-            declared |= layers.declare_mlp(f"layers.{index}.mlp", (width, self.expansion * width, width))
-            for name in _NORMS:
-                declared |= layers.declare_norm(f"layers.{index}.{name}", width)
-        sizes = (width, max(width // 2, 1), max(width // 4, 1), schema.outputs)
-        return declared | layers.declare_mlp("head", sizes)
+        return {
+            **layers.declare_projections(name, width, width),
+            **self.declare_edge_terms(name, schema),
+            **layers.declare_linear(f"{name}.output", width, width),
+            **layers.declare_mlp(f"{name}.mlp", (width, self.expansion * width, width)),
+            **layers.declare_norm(f"{name}.attention_norm", width, self.norm),
+            **layers.declare_norm(f"{name}.mlp_norm", width, self.norm),
+        }
 
-    def forward(self, ops: Ops, scope: Scope, graph: Graph) -> Array:
-        return ops.fuse(layers.mlp, self.embed(ops, scope, graph), layers.mlp_layers(scope, "head"))
-
-    def embed(self, ops: Ops, scope: Scope, graph: Graph) -> Array:
-        """The sum of the last layer's nodes."""
-        x = layers.embed_input(ops, scope, "input", graph.schema.nodes, graph.batch.nodes)
-        if self.encoding_size:
-            x = ops.linear(graph.batch.encoding, scope.linear("position"), x)
-        for index in range(self.layers):
-            prefix = f"layers.{index}"
-            x, statistics = ops.fuse(
-                _layer,
-                x,
-                tuple(scope.linear(f"{prefix}.{name}") for name in _PROJECTIONS),
-                layers.mlp_layers(scope, f"{prefix}.mlp"),
-                tuple(scope.norm(f"{prefix}.{name}") for name in _NORMS),
-                graph.edges,
-                graph.batch.node_mask,
-                self.heads,
-                scope.training,
-            )
-            for name, running in zip(_NORMS, statistics, strict=True):
-                scope.update_norm(f"{prefix}.{name}", running)
-        return ops.segment_sum(x, graph.node_graph)
-
-
-def _layer(
-    ops: Ops,
-    x: Array,
-    projections: tuple[Linear, ...],
-    mlp: tuple[Linear, ...],
-    norms: tuple[Norm, ...],
-    edges: Edges,
-    mask: Array,
-    heads: int,
-    training: bool,
-) -> tuple[Array, tuple[Statistics, ...]]:
-    attended = layers.self_attention(ops, x, projections[:3], edges, heads)
-    x, first = ops.batch_norm(ops.linear(attended, projections[3], residual=x), norms[0], mask, training)
-    x, second = ops.batch_norm(layers.mlp(ops, x, mlp, residual=x), norms[1], mask, training)
-    return x, (first, second)
+    def layer(self, ops: Ops, scope: Scope, name: str, index: int, state: State, context: Context) -> State:
+        x, (edges, each_edge), output = state.nodes, context.links, f"{name}.output"
+        terms = each_edge and EdgeTerms(context.edge_terms(ops, scope, name), each_edge)
+        attended = layers.self_attention(ops, x, layers.projections(scope, name), edges, self.heads, terms)
+        x = layers.add_linear(ops, x, attended, scope.linear(output), scope.dropout(output, self.dropout))
+        x = layers.normalize(ops, scope, f"{name}.attention_norm", x, context.node_mask)
+        x = layers.feed_forward(ops, scope, f"{name}.mlp", x, self.dropout)
+        return State(layers.normalize(ops, scope, f"{name}.mlp_norm", x, context.node_mask))

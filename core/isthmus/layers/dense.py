@@ -1,4 +1,4 @@
-"""Layers that models share. Each `declare_*` gives the parameters that its partner reads."""
+"""Layers that act on each row apart from the edges: linear maps, norms and input embeddings."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,25 +7,37 @@ import numpy as np
 
 from isthmus.graph import Array, Features
 from isthmus.model import Scope
-from isthmus.ops import Edges, Embedding, Linear, Ops
+from isthmus.ops import Dropout, Embedding, Linear, Ops
 from isthmus.parameters import Param, constant, uniform
 from isthmus.schema import FeatureSpec
 
+NORMS = ("batch", "layer", "none")
 
-def declare_linear(name: str, inputs: int, outputs: int) -> dict[str, Param]:
+
+def declare_linear(name: str, inputs: int, outputs: int, bias: bool = True) -> dict[str, Param]:
     """For `scope.linear(name)`. It starts as PyTorch's does."""
     init = uniform(max(inputs, 1) ** -0.5)
-    return {f"{name}.weight": Param((inputs, outputs), init), f"{name}.bias": Param((outputs,), init)}
+    weight = {f"{name}.weight": Param((inputs, outputs), init)}
+    return weight | {f"{name}.bias": Param((outputs,), init)} if bias else weight
 
 
-def declare_norm(name: str, width: int) -> dict[str, Param]:
-    """For `scope.norm(name)`."""
-    return {
-        f"{name}.scale": Param((width,), constant(1)),
-        f"{name}.shift": Param((width,), constant(0)),
+def declare_norm(name: str, width: int, kind: str = "batch") -> dict[str, Param]:
+    """For `normalize`. `kind` is one of `NORMS`."""
+    affine = {f"{name}.scale": Param((width,), constant(1)), f"{name}.shift": Param((width,), constant(0))}
+    running = {
         f"{name}.mean": Param((width,), constant(0), trainable=False),
         f"{name}.variance": Param((width,), constant(1), trainable=False),
     }
+    return {"batch": affine | running, "layer": affine, "none": {}}[kind]
+
+
+def normalize(ops: Ops, scope: Scope, name: str, x: Array, mask: Array) -> Array:
+    """Whichever norm was declared under `name`. `mask` marks the rows that aren't padding."""
+    if f"{name}.mean" in scope.weights:
+        x, running = ops.batch_norm(x, scope.norm(name), mask, scope.training)
+        scope.update_norm(name, running)
+        return x
+    return ops.layer_norm(x, scope.affine(name)) if f"{name}.scale" in scope.weights else x
 
 
 def declare_mlp(name: str, sizes: Sequence[int]) -> dict[str, Param]:
@@ -51,6 +63,20 @@ def mlp(ops: Ops, x: Array, layers: Sequence[Linear], residual: Array | None = N
     return ops.linear(x, layers[-1], residual)
 
 
+def add_linear(ops: Ops, residual: Array, x: Array, layer: Linear, dropout: Dropout | None) -> Array:
+    """`residual + dropout(linear(x))`."""
+    if dropout is None:
+        return ops.linear(x, layer, residual)
+    return residual + ops.dropout(ops.linear(x, layer), dropout)
+
+
+def feed_forward(ops: Ops, scope: Scope, name: str, x: Array, dropout: float = 0.0) -> Array:
+    """A transformer's: `x` plus an MLP of two maps from `declare_mlp`, with dropout after each."""
+    first, second = mlp_layers(scope, name)
+    hidden = ops.dropout(ops.linear(x, first, relu=True), scope.dropout(f"{name}.0", dropout))
+    return add_linear(ops, x, hidden, second, scope.dropout(f"{name}.1", dropout))
+
+
 def declare_input(name: str, spec: FeatureSpec, width: int) -> dict[str, Param]:
     """For `embed_input`: a Xavier-uniform table for each categorical column, and a linear map."""
 
@@ -72,10 +98,3 @@ def embed_input(ops: Ops, scope: Scope, name: str, spec: FeatureSpec, features: 
     if spec.width or embedded is None:
         return ops.linear(features.values, scope.linear(name), embedded)
     return embedded
-
-
-def self_attention(ops: Ops, x: Array, projections: Sequence[Linear], edges: Edges, heads: int) -> Array:
-    """Multi-head attention over incoming edges, from query, key and value maps. Heads lie side by side."""
-    rows, width = x.shape[0], projections[0].weight.shape[1]
-    q, k, v = (ops.linear(x, layer).reshape((rows, heads, width // heads)) for layer in projections)
-    return ops.sparse_attention(q, k, v, edges).reshape((rows, width))
