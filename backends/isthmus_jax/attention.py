@@ -6,7 +6,7 @@ import jax
 
 from isthmus.graph import Array
 from isthmus.ops import check_attention
-from isthmus_jax.paths import native_ops
+from isthmus_jax.paths import get_ops
 
 
 @partial(jax.jit, static_argnames="fused")
@@ -20,5 +20,5 @@ def sparse_attention(
     need `fused=False`.
     """
     check_attention(q, k, v)
-    ops = native_ops(fused)
+    ops = get_ops(fused)
     return ops.sparse_attention(q, k, v, ops.edges(senders, receivers, len(k), len(q)))

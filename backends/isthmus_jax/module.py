@@ -13,7 +13,7 @@ from isthmus.model import Model
 from isthmus.parameters import Weights, check_weights
 from isthmus.schema import Schema
 from isthmus_jax.convert import array_batch
-from isthmus_jax.paths import native_ops
+from isthmus_jax.paths import get_ops
 
 
 class GraphModule(hk.Module):
@@ -49,7 +49,7 @@ class GraphModule(hk.Module):
 
         weights = {name: fetch(name) for name in self._declared}
         batch = array_batch(graph, self._schema, padded, next(iter(weights.values())))
-        outputs, state = self._model.apply(native_ops(self._fused), self._schema, weights, batch, training)
+        outputs, state = self._model.apply(get_ops(self._fused), self._schema, weights, batch, training)
         for name, value in state.items():
             hk.set_state(name, value)
         return outputs

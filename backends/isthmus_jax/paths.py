@@ -31,8 +31,8 @@ def choose_ops(fused: bool) -> JaxOps:
     return FusedJaxOps()
 
 
-def native_ops(fused: bool) -> JaxOps:
-    """The operations for a native module or function, on JAX's default platform."""
+def get_ops(fused: bool = True) -> JaxOps:
+    """The spec's operations on JAX's default platform, fused where there are kernels."""
     return choose_ops(fused and not why_not_fused(jax.default_backend()))
 
 

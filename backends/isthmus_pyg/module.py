@@ -12,7 +12,7 @@ from isthmus.model import Model
 from isthmus.parameters import Weights, check_weights
 from isthmus.schema import Schema
 from isthmus_pyg.convert import tensor_batch, to_numpy
-from isthmus_pyg.paths import ops_for
+from isthmus_pyg.paths import get_ops
 
 
 class GraphModule(nn.Module):
@@ -57,7 +57,7 @@ class GraphModule(nn.Module):
         batch = tensor_batch(data, self._schema, like)
         if (encoding := self._model.encoding()) and not batch.encoding.shape[1]:
             batch = batch._replace(encoding=like.new_tensor(encode(to_numpy(batch), encoding).encoding))
-        ops = ops_for(like.device.type, self._fused)
+        ops = get_ops(like.device, self._fused)
         outputs, state = self._model.apply(ops, self._schema, weights, batch, self.training)
         # Replaced, and not written in place, because a backward pass that is still to come may need them.
         for name, value in state.items():

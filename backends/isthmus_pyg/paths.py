@@ -38,9 +38,6 @@ def get_ops(device: torch.device | str = "cpu", fused: bool = True) -> Ops:
     return compiled.FUSED if fused and has_kernels(kind) else compiled.PORTABLE
 
 
-ops_for = get_ops
-
-
 def has_kernels(device: str) -> bool:
     """Whether a call that is made now, on this type of device, can reach the kernels."""
     if not torch.compiler.is_compiling():
@@ -52,7 +49,7 @@ def has_kernels(device: str) -> bool:
 
 
 def _is_transforming() -> bool:
-    """Under `torch.func`, forward-mode differentiation or `torch.jit.trace`, which can't see into a kernel."""
+    """Under `torch.func`, forward mode or `torch.jit.trace`, none of which can see into a kernel."""
     return (
         torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0

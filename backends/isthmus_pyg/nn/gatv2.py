@@ -1,4 +1,4 @@
-"""`GATv2Conv`, of Brody et al., "How Attentive are Graph Attention Networks?" (2022)."""
+"""`GATv2Conv`, of Brody et al. (2022)."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`GCNConv`, of Kipf and Welling, "Semi-Supervised Classification with Graph Convolutional Networks" (2017)."""
+"""`GCNConv`, of Kipf and Welling (2017)."""
 
 from typing import Any
 

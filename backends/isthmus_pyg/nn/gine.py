@@ -1,4 +1,4 @@
-"""`GINEConv`, of Hu et al., "Strategies for Pre-training Graph Neural Networks" (2020)."""
+"""`GINEConv`, of Hu et al. (2020)."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`SAGEConv`, of Hamilton et al., "Inductive Representation Learning on Large Graphs" (2017)."""
+"""`SAGEConv`, of Hamilton et al. (2017)."""
 
 from typing import Any
 

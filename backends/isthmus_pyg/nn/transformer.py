@@ -1,4 +1,4 @@
-"""`TransformerConv`, of Shi et al., "Masked Label Prediction" (2021)."""
+"""`TransformerConv`, of Shi et al. (2021)."""
 
 from typing import Any
 
