@@ -1,7 +1,7 @@
 """Conversion between `GraphBatch` and `jraph.GraphsTuple`.
 
 Each of `nodes`, `edges` and `globals` is None, a matrix, or a dict with `categories`, `values` or both.
-The dict of the nodes may also have an `encoding`.
+The dict of the nodes may also have an `encoding`, and that of the globals a `fingerprint`.
 """
 
 from collections.abc import Mapping
@@ -20,6 +20,7 @@ from isthmus.tree import arrays_in, map_arrays
 from isthmus_jax.ops import JaxOps
 
 _OPS = JaxOps()
+_DERIVED = {"nodes": "encoding", "globals": "fingerprint"}
 
 
 def to_jraph(graphs: GraphBatch) -> jraph.GraphsTuple:
@@ -27,7 +28,7 @@ def to_jraph(graphs: GraphBatch) -> jraph.GraphsTuple:
     return jraph.GraphsTuple(
         nodes=graphs.nodes._asdict() | {"encoding": graphs.encoding},
         edges=graphs.edges._asdict(),
-        globals=graphs.globals._asdict(),
+        globals=graphs.globals._asdict() | {"fingerprint": graphs.fingerprint},
         senders=graphs.senders,
         receivers=graphs.receivers,
         n_node=graphs.n_node,
@@ -60,18 +61,24 @@ def array_batch(graph: jraph.GraphsTuple, schema: Schema | None, padded: bool, l
         _features(getattr(graph, name), getattr(schema, name, None), mask, like, name)
         for name, mask in zip(("nodes", "edges", "globals"), masks, strict=True)
     ]
-    encoding = graph.nodes.get("encoding") if isinstance(graph.nodes, Mapping) else None
-    encoding = jnp.zeros((nodes, 0), like.dtype) if encoding is None else encoding.astype(like.dtype)
-    batch = GraphBatch._make([*features, encoding, *ends, graph.n_node, graph.n_edge, *masks])
+    derived = [_derived(graph, "nodes", nodes, like), _derived(graph, "globals", size.graphs, like)]
+    batch = GraphBatch._make([*features, *derived, *ends, graph.n_node, graph.n_edge, *masks])
     check_shapes(batch, size)
     return batch
+
+
+def _derived(graph: jraph.GraphsTuple, what: str, rows: int, like: Array) -> Array:
+    given = getattr(graph, what)
+    found = given.get(_DERIVED[what]) if isinstance(given, Mapping) else None
+    return jnp.zeros((rows, 0), like.dtype) if found is None else found.astype(like.dtype)
 
 
 def _features(given: Any, spec: FeatureSpec | None, mask: Array, like: Array, what: str) -> Features:
     if not isinstance(given, Mapping):
         return as_features(_OPS, given, spec, mask, like, what)
-    if unknown := given.keys() - {*Features._fields, "encoding"}:
-        raise IsthmusError(f"{what} may hold categories, values and encoding, but not {sorted(unknown)}")
+    known = [*Features._fields, *filter(None, [_DERIVED.get(what)])]
+    if unknown := given.keys() - set(known):
+        raise IsthmusError(f"{what} may hold {', '.join(known)}, but not {sorted(unknown)}")
     nothing = as_features(_OPS, None, spec, mask, like, what)
     return Features(
         given.get("categories", nothing.categories), given.get("values", nothing.values).astype(like.dtype)

@@ -1,6 +1,7 @@
 """Conversion between `GraphBatch` and PyG's `Data` and `Batch`.
 
-Node features are `x`, edge features `edge_attr`, graph features `u`, and the encoding `encoding`.
+Node features are `x`, edge features `edge_attr`, and graph features `u`. `encoding` and `fingerprint`
+keep their names.
 """
 
 from typing import Any
@@ -29,6 +30,7 @@ def to_pyg(graphs: GraphBatch, schema: Schema) -> Any:
             "edge_attr": as_matrix(graph.edges, schema.edges),
             "u": as_matrix(graph.globals, schema.globals),
             "encoding": graph.encoding if graph.encoding.shape[1] else None,
+            "fingerprint": graph.fingerprint if graph.fingerprint.shape[1] else None,
         }
         tensors = {name: torch.tensor(array) for name, array in fields.items() if array is not None}
         tensors = {name: x if x.is_floating_point() else x.long() for name, x in tensors.items()}
@@ -72,7 +74,9 @@ def tensor_batch(data: Any, schema: Schema | None, like: Tensor) -> GraphBatch:
         as_features(_OPS, matrix, spec, mask, like, name)
         for (name, matrix), spec, mask in zip(given.items(), specs, masks, strict=True)
     ]
-    encoding = getattr(data, "encoding", None)
-    encoding = like.new_zeros((nodes, 0)) if encoding is None else encoding.to(like.dtype)
+    derived = [
+        like.new_zeros((rows, 0)) if (found := getattr(data, name, None)) is None else found.to(like.dtype)
+        for name, rows in (("encoding", nodes), ("fingerprint", count))
+    ]
     counts = [each.bincount(minlength=count) for each in (owners, edge_owners)]
-    return GraphBatch._make([*features, encoding, *edge_index, *counts, *masks])
+    return GraphBatch._make([*features, *derived, *edge_index, *counts, *masks])

@@ -36,6 +36,7 @@ class GraphBatch(NamedTuple):
     edges: Features
     globals: Features
     encoding: Array  # float32 [nodes, size]
+    fingerprint: Array  # float32 [graphs, bits], each 0 or 1
     senders: Array  # int32 [edges]
     receivers: Array  # int32 [edges]
     n_node: Array  # int32 [graphs]
@@ -51,6 +52,7 @@ _ROW_KINDS = (
     "edges",
     "graphs",
     "nodes",
+    "graphs",
     "edges",
     "edges",
     "graphs",
@@ -81,6 +83,7 @@ def make_graph(
     edges: Features | ArrayLike | None = None,
     globals: Features | ArrayLike | None = None,
     encoding: ArrayLike | None = None,
+    fingerprint: ArrayLike = (),
 ) -> GraphBatch:
     """A validated batch of one graph. Integer features are categories, and floats are values."""
     senders, receivers = _indices(senders, "senders"), _indices(receivers, "receivers")
@@ -92,6 +95,7 @@ def make_graph(
         edges=_features(edges, n_edge),
         globals=_features(globals, 1),
         encoding=np.asarray(np.zeros((n_node, 0)) if encoding is None else encoding, np.float32),
+        fingerprint=np.atleast_2d(np.asarray(fingerprint, np.float32)),
         senders=senders,
         receivers=receivers,
         n_node=np.array([n_node], np.int32),
@@ -209,7 +213,7 @@ def validate(graphs: GraphBatch, schema: Schema | None = None) -> None:
 def check_shapes(graphs: GraphBatch, size: BatchSize) -> None:
     """Check the ranks and row counts. It reads no values, so it suits any array library."""
     for name, field, kind in zip(GraphBatch._fields, graphs, _ROW_KINDS, strict=True):
-        rank = 2 if isinstance(field, Features) or name == "encoding" else 1
+        rank = 2 if isinstance(field, Features) or name in ("encoding", "fingerprint") else 1
         for array in field if isinstance(field, Features) else [field]:
             if len(array.shape) != rank or array.shape[0] != getattr(size, kind):
                 raise IsthmusError(

@@ -16,6 +16,10 @@ from isthmus.parameters import Param, Weights, draw_weights
 from isthmus.schema import Encoding, Schema
 
 
+class MissingKeysError(IsthmusError):
+    """A model was to train with dropout, but was given no keys."""
+
+
 class Graph:
     """A batch as a model sees it, with the indices that all its layers share."""
 
@@ -65,7 +69,7 @@ class Scope:
         if not (self.training and rate):
             return None
         if self.keys is None:
-            raise IsthmusError("to train with dropout, give apply the keys from isthmus.noise.draw_keys")
+            raise MissingKeysError("to train with dropout, give apply the keys from isthmus.noise.draw_keys")
         return Dropout(getattr(self.keys, rows), float(rate), zlib.crc32(site.encode()) >> 1)
 
     def update_norm(self, name: str, running: Statistics) -> None:
@@ -86,6 +90,14 @@ class Model(ABC):
     def encoding(self) -> Encoding | None:
         """The structural encoding that `forward` reads from the batch, if any."""
         return None
+
+    def fingerprint(self) -> int:
+        """The bits of Morgan fingerprint (radius 2) that `forward` reads, a multiple of 8, or 0 for none.
+
+        They are in `graph.batch.fingerprint`: floats `[graphs, bits]`, each 0 or 1, and 0 on padding.
+        They are no part of `globals` or of the schema, and only molecules have them.
+        """
+        return 0
 
     def output_parameters(self, schema: Schema) -> list[str]:
         """The parameters that belong to the targets, which fine-tuning on other targets draws afresh."""
@@ -123,6 +135,11 @@ class Model(ABC):
             raise IsthmusError(
                 f"the model needs a {encoding.kind} encoding of {encoding.size} columns, "
                 f"but the batch's has {batch.encoding.shape[1]}"
+            )
+        if (bits := self.fingerprint()) and batch.fingerprint.shape[1] != bits:
+            raise IsthmusError(
+                f"the model needs fingerprints of {bits} bits, but the batch's have "
+                f"{batch.fingerprint.shape[1]}; take the batch from dataset.inputs(model)"
             )
         scope = Scope(weights, training, keys)
         return self.forward(ops, scope, Graph(ops, batch, schema)), scope.updates

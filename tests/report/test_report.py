@@ -15,9 +15,9 @@ from sklearn.metrics import roc_auc_score
 
 import isthmus
 from isthmus.data import Dataset, load_dataset
+from isthmus.data.fingerprints import fingerprints
 from isthmus.data.targets import parse_labels
 from isthmus.report import Findings, baselines, render_report
-from isthmus.report.fingerprints import fingerprints
 from isthmus.report.scoring import interval, judge, weighted_scorer
 from isthmus.training.metrics import score
 

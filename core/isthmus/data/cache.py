@@ -13,7 +13,7 @@ from isthmus.data.files import atomic_folder, cache_folder
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 
-VERSION = 2
+VERSION = 3
 """Raise this whenever a reader, a featuriser or an encoding starts to give other arrays."""
 
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from isthmus.data.cache import Arrays, cached, digest
 from isthmus.data.encodings import compute_encoding
+from isthmus.data.fingerprints import packed_fingerprints
 from isthmus.data.molecules import FEATURIZER, canonical_smiles
 from isthmus.data.options import ReadOptions
 from isthmus.data.parents import parent_groups, scaffold_groups
@@ -20,6 +21,7 @@ from isthmus.data.store import GraphStore
 from isthmus.data.targets import Targets, parse_labels
 from isthmus.errors import IsthmusError
 from isthmus.graph import GraphBatch, batch, check_range, validate
+from isthmus.model import Model
 from isthmus.schema import Encoding, FeatureSpec, Schema
 
 __all__ = ["SPLITS", "Dataset", "Targets", "check_splits", "table_of"]
@@ -138,16 +140,39 @@ class Dataset:
         rows = filter(None, csv.reader(io.StringIO(bytes(self.table).decode(), newline="")))
         return {name: cells for name, *cells in zip(*rows, strict=True)}
 
-    def encoded(self, encoding: Encoding | None) -> GraphStore:
+    def inputs(self, model: Model, cache: bool = True) -> GraphStore:
+        """The graphs with whatever encoding and fingerprints the model reads."""
+        graphs, bits = self.encoded(model.encoding(), cache), model.fingerprint()
+        if not bits:
+            return graphs
+        if not self.featurizer.startswith(FEATURIZER):
+            raise IsthmusError(
+                f"the model reads Morgan fingerprints, but {self.name} doesn't hold molecules; "
+                "choose a model without fingerprints"
+            )
+        sources = graphs.node_categories, graphs.edge_categories
+        packed = self._derived(
+            "fingerprint", lambda: packed_fingerprints(self.graphs, bits), cache, str(bits), *sources
+        )
+        return replace(graphs, fingerprint=packed)
+
+    def encoded(self, encoding: Encoding | None, cache: bool = True) -> GraphStore:
         """The graphs with this encoding, which is computed once and then mapped from the cache."""
         graphs = self.graphs
         if encoding is None:
             return graphs
-        if len(graphs.encoding) < _WORTH_CACHING:
-            return replace(graphs, encoding=compute_encoding(graphs, encoding))
-        key = digest(repr(encoding), graphs.n_node, graphs.n_edge, graphs.senders, graphs.receivers)
-        stored = cached("encodings", key, lambda: {"encoding": compute_encoding(graphs, encoding)})
-        return replace(graphs, encoding=stored["encoding"])
+        found = self._derived("encoding", lambda: compute_encoding(graphs, encoding), cache, repr(encoding))
+        return replace(graphs, encoding=found)
+
+    def _derived(
+        self, name: str, compute: Callable[[], np.ndarray], cache: bool, *sources: str | np.ndarray
+    ) -> np.ndarray:
+        """An array that is a function of the graphs' edges and of `sources`."""
+        graphs = self.graphs
+        if not cache or len(graphs.encoding) < _WORTH_CACHING:
+            return compute()
+        key = digest(*sources, graphs.n_node, graphs.n_edge, graphs.senders, graphs.receivers)
+        return cached(f"{name}s", key, lambda: {name: compute()})[name]
 
     def to_arrays(self) -> Arrays:
         """What a folder's reader fills in, in the form that the cache stores."""

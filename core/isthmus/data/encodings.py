@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from isthmus.data.laplacian import laplacian_encoding
+from isthmus.data.random_walk import random_walk_encoding
 from isthmus.data.store import GraphStore
 from isthmus.errors import IsthmusError
 from isthmus.graph import GraphBatch
@@ -12,7 +13,10 @@ from isthmus.schema import Encoding
 
 MAX_SIZE = 256
 
-_ENCODERS: dict[str, Callable[[GraphStore, int], np.ndarray]] = {"laplacian": laplacian_encoding}
+_ENCODERS: dict[str, Callable[[GraphStore, int], np.ndarray]] = {
+    "laplacian": laplacian_encoding,
+    "random-walk": random_walk_encoding,
+}
 
 
 def compute_encoding(graphs: GraphStore, encoding: Encoding) -> np.ndarray:

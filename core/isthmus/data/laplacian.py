@@ -4,13 +4,11 @@
 chance; here `eigenbasis` fixes them, and the basis of a repeated eigenvalue too.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from isthmus.data.eigenbasis import canonical_basis, make_probes
-from isthmus.data.store import GraphStore, rows_of
-from isthmus.data.threads import map_threads
+from isthmus.data.stacks import Stack, encode_stacks
+from isthmus.data.store import GraphStore
 from isthmus.errors import IsthmusError
 
 MAX_NODES = 200_000
@@ -18,15 +16,9 @@ MAX_NODES = 200_000
 DENSE_NODES = 350
 """Up to this size, a full decomposition is quicker than the sparse solver."""
 
-_CHUNK_ENTRIES = 2**19
-"""The matrix entries that one thread decomposes at a time, which bounds its memory."""
-
 
 def laplacian_encoding(graphs: GraphStore, size: int) -> np.ndarray:
     """Each graph's `size` eigenvectors after the first, and zeros where it has too few."""
-    from threadpoolctl import threadpool_limits
-    from tqdm import tqdm
-
     largest = graphs.n_node.max(initial=0)
     if largest > MAX_NODES:
         raise IsthmusError(
@@ -35,39 +27,19 @@ def laplacian_encoding(graphs: GraphStore, size: int) -> np.ndarray:
         )
     if largest > DENSE_NODES:  # SciPy is slow to import, and its BLAS must load before it can be limited.
         from isthmus.data.lanczos import sparse_eigenvectors
-    encoding = np.zeros((graphs.n_node.sum(), size), np.float32)
 
-    def encode(chunk: np.ndarray) -> None:
-        nodes, n_edge = int(graphs.n_node[chunk[0]]), graphs.n_edge[chunk]
+    def encode(stack: Stack) -> np.ndarray:
+        _, nodes, owners, senders, receivers = stack
         count = min(size + 1, nodes)
-        edges = rows_of(graphs.edge_starts[chunk], n_edge)
-        senders, receivers = graphs.senders[edges], graphs.receivers[edges]
+        if nodes == 1:
+            return np.zeros((stack.graphs, 1, 0))
         if nodes > DENSE_NODES:
-            vectors = sparse_eigenvectors(nodes, senders, receivers, count)
-        else:
-            adjacency = np.zeros((len(chunk), nodes, nodes), bool)
-            owners = np.arange(len(chunk)).repeat(n_edge)
-            adjacency[owners, senders, receivers] = adjacency[owners, receivers, senders] = (
-                senders != receivers
-            )
-            vectors = _dense_eigenvectors(adjacency, count)
-        rows = graphs.node_starts[chunk, None] + np.arange(nodes)
-        encoding[rows, : count - 1] = vectors[..., 1:].astype(np.float32)
-        bar.update(len(chunk))
+            return sparse_eigenvectors(nodes, senders, receivers, count).reshape(1, nodes, count)[..., 1:]
+        adjacency = np.zeros((stack.graphs, nodes, nodes), bool)
+        adjacency[owners, senders, receivers] = adjacency[owners, receivers, senders] = senders != receivers
+        return _dense_eigenvectors(adjacency, count)[..., 1:]
 
-    bar = tqdm(desc="Encoding", total=len(graphs), unit=" graphs", delay=1, leave=False, disable=None)
-    with bar, threadpool_limits(1, "blas"):
-        map_threads(encode, list(_chunks(graphs.n_node)))
-    return encoding
-
-
-def _chunks(n_node: np.ndarray) -> Iterator[np.ndarray]:
-    """The indices of graphs of one size at a time, largest first so that threads finish together."""
-    order = np.argsort(-n_node, kind="stable")
-    for same in np.split(order, np.flatnonzero(np.diff(n_node[order])) + 1):
-        if len(same) and (nodes := int(n_node[same[0]])) > 1:
-            step = 1 if nodes > DENSE_NODES else _CHUNK_ENTRIES // nodes**2
-            yield from (same[start : start + step] for start in range(0, len(same), step))
+    return encode_stacks(graphs, size, DENSE_NODES, encode)
 
 
 def _dense_eigenvectors(adjacency: np.ndarray, count: int) -> np.ndarray:

@@ -34,6 +34,7 @@ class GraphStore:
     global_categories: np.ndarray
     global_values: np.ndarray
     encoding: np.ndarray
+    fingerprint: np.ndarray  # Eight bits to a byte, as from `np.packbits`.
 
     @classmethod
     def from_arrays(cls, n_node: np.ndarray, n_edge: np.ndarray, **given: np.ndarray) -> "GraphStore":
@@ -43,6 +44,7 @@ class GraphStore:
             raise IsthmusError(f"a data set holds at most {MAX_ROWS:,} nodes and as many edges")
         arrays = {name: _narrow(given[name]) for name in ("senders", "receivers")}
         arrays["encoding"] = _floats(given.get("encoding", np.zeros((rows["node"], 0))))
+        arrays["fingerprint"] = given.get("fingerprint", np.zeros((len(n_node), 0), np.uint8))
         for kind, count in rows.items():
             absent = np.zeros((count, 0))
             arrays[f"{kind}_categories"] = _narrow(given.get(f"{kind}_categories", absent))
@@ -58,6 +60,7 @@ class GraphStore:
             "senders": (graphs.senders - first)[graphs.edge_mask],
             "receivers": (graphs.receivers - first)[graphs.edge_mask],
             "encoding": graphs.encoding[graphs.node_mask],
+            "fingerprint": np.packbits(graphs.fingerprint[graphs.graph_mask] != 0, axis=1),
         }
         for kind, features, real in (
             ("node", graphs.nodes, graphs.node_mask),
@@ -132,6 +135,7 @@ class GraphStore:
             edges=_features(self.edge_categories, self.edge_values, edges),
             globals=_features(self.global_categories, self.global_values, chosen),
             encoding=_gather(self.encoding, nodes),
+            fingerprint=np.unpackbits(_gather(self.fingerprint, chosen), axis=1).astype(np.float32),
             senders=first + _gather(self.senders, edges),
             receivers=first + _gather(self.receivers, edges),
             n_node=n_node,

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from isthmus.data.dataset import Dataset
+from isthmus.data.fingerprints import BITS, RADIUS, fingerprints
 from isthmus.data.threads import thread_count
 from isthmus.report.findings import Findings
-from isthmus.report.fingerprints import BITS, RADIUS, fingerprints
 
 MOST_FOR_BRANCHES = 6_000
 """The training molecules that choose the trees' branches. All of them fill the leaves."""

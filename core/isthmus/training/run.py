@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from isthmus.backend import Backend
 from isthmus.data import Dataset, GraphStore, ReadOptions, Targets, stream_dataset
-from isthmus.data.encodings import compute_encoding
 from isthmus.data.hashing import graph_hashes
 from isthmus.errors import IsthmusError
 from isthmus.graph import BatchSize
@@ -145,7 +144,7 @@ class Run:
         dataset = self._labelled(data, with_changes(self.options, reading), labels)
         self.require_features(dataset)
         truth, predictor = matching_labels(dataset, self.targets), self._predictor(backend)
-        graphs, overlap = dataset.encoded(self.model.encoding()), None
+        graphs, overlap = dataset.inputs(self.model), None
         if dataset.fingerprint == self.record["data"]["fingerprint"]:
             split: Any = "test" if len(self.folds) == 1 else "folds"
             indices, predictions = self.held_out(graphs, "test", predictor)
@@ -204,13 +203,11 @@ class Run:
 
     def _results(self, dataset: Dataset, predictor: Predictor, embed: bool) -> np.ndarray:
         """`[members, graphs, columns]` for a chunk."""
-        graphs, encoding, count = dataset.graphs, self.model.encoding(), len(dataset)
-        if count:
+        if count := len(dataset):
             self.require_features(dataset)
         else:  # A stand-in tells how many columns there are.
-            graphs = _one_node(self.schema)
-        if encoding:  # Not through the cache, which a long stream would fill.
-            graphs = replace(graphs, encoding=compute_encoding(graphs, encoding))
+            dataset = replace(dataset, graphs=_one_node(self.schema), featurizer=self.featurizer)
+        graphs = dataset.inputs(self.model, cache=False)  # A long stream would fill the cache.
         indices = np.arange(len(graphs))
         if embed:
             return np.stack(
