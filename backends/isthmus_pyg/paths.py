@@ -5,7 +5,7 @@ from functools import cache
 import torch
 
 from isthmus.ops import Ops
-from isthmus_kernels import why_unavailable
+from isthmus_kernels import gpu, why_unavailable
 from isthmus_pyg.ops import TorchOps
 from isthmus_pyg.threads import openmp_parallel
 
@@ -17,12 +17,16 @@ def why_not_fused(device: str) -> str | None:
 
         return None if openmp_parallel() and runner.work.address else "this PyTorch was built without OpenMP"
 
-    return why_unavailable(device, start)
+    return gpu.why_unavailable() if gpu.serves(device) else why_unavailable(device, start)
 
 
-def choose_ops(fused: bool) -> Ops:
+def choose_ops(fused: bool, device: str = "cpu") -> Ops:
     if not fused:
         return TorchOps()
+    if gpu.serves(device):
+        from isthmus_pyg.gpu import TritonTorchOps
+
+        return TritonTorchOps()
     from isthmus_pyg.fused import FusedTorchOps
 
     return FusedTorchOps()
@@ -59,4 +63,4 @@ def _is_transforming() -> bool:
 
 @cache
 def _shared_ops(device: str, fused: bool) -> Ops:
-    return choose_ops(fused and not why_not_fused(device))
+    return choose_ops(fused and not why_not_fused(device), device)
