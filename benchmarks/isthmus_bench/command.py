@@ -5,6 +5,7 @@ With no arguments, a short selection runs. It never uses the network.
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import closing
 from pathlib import Path
 
 from isthmus.cli.train import _assignment as assignment
@@ -16,6 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", metavar="DIR", type=Path, help="for the reports; default: a new folder in bench-results/"
     )
+    parser.add_argument("--keep", action="store_true", help="keep the other cases' results that are in --out")
     parser.add_argument("--device", metavar="D", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--dgl-python", metavar="PATH", help="the interpreter of an environment that has DGL")
 
@@ -67,10 +69,11 @@ def _heads(text: str) -> tuple[int, int]:
 
 
 def run(arguments: Namespace) -> int:
-    """Returns 1 if Isthmus failed, any contender disagreed or a case had nobody to time."""
+    """Returns 1 if Isthmus failed, any contender disagreed or all of a case's failed."""
     from tqdm import tqdm
 
     from isthmus_bench import machine, report, selection
+    from isthmus_bench.process import Launcher
     from isthmus_bench.report import tables
     from isthmus_bench.runner import Method, run_case
 
@@ -85,13 +88,16 @@ def run(arguments: Namespace) -> int:
     folder = report.destination(arguments.out)
     method = Method(arguments.device, arguments.rounds, arguments.turn_ms / 1000)
     about, results = machine.describe(method), []
+    shown = {each.title: each for each in report.read(folder, about)} if arguments.keep else {}
     print(*tables.facts(about), sep="\n")
-    with tqdm(cases, bar_format="{n}/{total} [{elapsed}] {desc}{postfix}", leave=False, disable=None) as bar:
+    style = "{n}/{total} [{elapsed}] {desc}{postfix}"
+    with closing(Launcher()) as launcher, tqdm(cases, bar_format=style, leave=False, disable=None) as bar:
         for case in bar:
             bar.set_description_str(f"{case.workload} {case.size}")
-            result = run_case(case, method, bar.set_postfix_str)
+            result = run_case(case, method, launcher, bar.set_postfix_str)
             results.append(result)
-            report.write(folder, results, about)  # After each case, so that Ctrl-C loses only one.
+            shown[result.title] = result
+            report.write(folder, list(shown.values()), about)  # Now, so that Ctrl-C loses only one case.
             bar.write(f"\n{result.title}: {tables.caption(result)}\n{tables.plain(tables.details(result))}")
     if len(results) > 1 and (summary := tables.summary(results)).rows:
         print(f"\n{tables.plain(summary)}")

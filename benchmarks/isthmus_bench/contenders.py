@@ -16,6 +16,16 @@ TUNED_ALLOCATOR = {
 """Makes glibc keep freed pages, instead of mapping and zeroing them again on every step."""
 
 _FRAMEWORKS = {"pyg": ("torch_geometric",), "jax": ("jraph", "haiku", "optax")}
+_FORKED = {
+    ("torch_geometric",): ("torch_geometric",),
+    ("jraph", "haiku", "optax"): ("jraph", "jax"),
+    ("dgl",): ("dgl",),
+}
+"""What a nursery imports, for contenders that need any of some packages. Importing `ogb` starts a thread."""
+
+STANDARD_MODELS = ("gcn", "sage", "gin", "gatv2", "gated-gcn", "gps")
+VARIANTS = ("-portable", "-module")
+"""How the names end of the rows in which Isthmus doesn't run as it does by default."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,10 @@ class Contender:
     def why_missing(self) -> str | None:
         absent = [] if self.python else [package for package in self.needs if not find_spec(package)]
         return f"{absent[0]} is not installed" if absent else None
+
+    @property
+    def frameworks(self) -> tuple[str, ...]:
+        return next((imports for imports, needs in _FORKED.items() if set(needs) & set(self.needs)), ())
 
     def tuned(self) -> "Contender":
         environment = self.environment | TUNED_ALLOCATOR
@@ -58,8 +72,10 @@ class Field:
     device: str = "cpu"
 
     def models(self, model: str | None, floors: bool) -> list[Contender]:
-        """`model` is the founding model that the baselines are to build, if it is one."""
+        """`model` is the one that the baselines are to build, if they can."""
         entered = self._paths("models", self.backends) + self._modules()
+        if model in STANDARD_MODELS:
+            return entered + self._baselines("pyg", "pyg-compiled")
         if model == "graph-network":
             return entered + self._baselines("pyg", "pyg-compiled", "jraph")
         if model == "graph-transformer":
@@ -79,11 +95,27 @@ class Field:
         products = ["pyg-spmm"] if task == "aggregation" else []
         return ours + self._baselines("pyg", "pyg-compiled", *products, "torch-scatter", "jraph", "dgl")
 
+    def layers(self, sparse: bool) -> list[Contender]:
+        """With `sparse`, PyG's layer may also be given a matrix made beforehand, as for one fixed graph."""
+        ours = self._paths("layers", [backend for backend in self.backends if backend == "pyg"])
+        baselines = self._baselines("pyg", "pyg-compiled", *(["pyg-spmm"] if sparse else []))
+        return [each for each in ours if each.options["fused"]] + [
+            replace(each, module="isthmus_bench.baselines.pyg_layers") for each in baselines
+        ]
+
+    def featurizers(self) -> list[Contender]:
+        ours = replace(_ours("", "molecules"), needs=("rdkit",))
+        return [ours, _baseline("ogb", "ogb_data", "rdkit", "ogb")]
+
+    def predictors(self) -> list[Contender]:
+        ours = [each for each in self._paths("molecules", self.backends) if each.options["fused"]]
+        return [replace(each, needs=(*each.needs, "rdkit")) for each in ours]
+
     def data(self, task: str) -> list[Contender]:
         if task != "loading":
             return [_ours("", "data"), _baseline("pyg", "pyg_data", "torch_geometric")]
         return [
-            _ours("", "data"),
+            replace(_ours("", "data"), needs=("pyarrow",)),
             _baseline("ogb", "ogb_data", "ogb", pyg=False),
             _baseline("ogb-pyg", "ogb_data", "ogb", "torch_geometric", pyg=True),
         ]

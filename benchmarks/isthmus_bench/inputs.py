@@ -16,6 +16,7 @@ from isthmus_bench import sources
 from isthmus_bench.case import Inputs
 
 POWER_LAW_NODES, POWER_LAW_EDGES = 100_000, 2_000_000
+EDGE_FEATURES = 16
 
 
 def drawn(data: Dataset, count: int | None) -> np.ndarray:
@@ -34,6 +35,8 @@ def for_model(data: Dataset, chosen: np.ndarray, name: str, model: Model, batch_
     config, defaults = settings_of(model), settings_of(type(model)())
     changed = "".join(f" {key}={value}" for key, value in config.items() if value != defaults[key])
     settings = {"model": name, "config": config, "schema": asdict(data.schema), "task": data.targets.task}
+    if config.get("dropout"):  # No two libraries draw the same masks.
+        settings["checked with"] = {"config": config | {"dropout": 0.0}}
     return replace(
         passing,
         description=f"{name}{changed} on {passing.description}",
@@ -81,6 +84,17 @@ def for_kernel(batch: tuple[Dataset, int] | None, row: tuple[int, ...]) -> Input
     shape = " heads of ".join(map(str, row)) + " features"
     description = f"Forward and backward, {shape}, on {source} ({nodes:,} nodes, {len(senders):,} edges)"
     return Inputs(description, arrays | {"senders": senders, "receivers": receivers})
+
+
+def for_layer(batch: tuple[Dataset, int] | None, layer: str, heads: tuple[int, int]) -> Inputs:
+    made = for_kernel(batch, (heads[0] * heads[1],))
+    shape = len(made.arrays["senders"]), EDGE_FEATURES
+    edges = (
+        {"edge_attr": np.random.default_rng(1).standard_normal(shape, np.float32)}
+        if layer == "GINEConv"
+        else {}
+    )
+    return Inputs(f"{layer}: f{made.description[1:]}", made.arrays | edges, {"layer": layer, "heads": heads})
 
 
 def _flattened(graphs: GraphBatch) -> dict[str, np.ndarray]:

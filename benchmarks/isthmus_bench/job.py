@@ -52,6 +52,10 @@ class Task:
     """From the result of the first `run`, the arrays that must agree between contenders."""
     ran: str | Callable[[], str]
     """What ran, in a few words. A function is asked after the first `run`."""
+    rehearsal: Callable[[], Any] | None = None
+    """Takes the place of the first `run`, where that would last minutes."""
+    workers: Callable[[], int] = int
+    """The peak memory of the processes that the work has started."""
 
 
 def kernel_outputs(arrays: Any) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from isthmus_bench.runner import Method
 
 _PACKAGES = (
     *("isthmus", "numpy", "scipy", "numba", "torch", "torch-geometric", "torch-scatter", "triton"),
-    *("jax", "jraph", "dm-haiku", "optax", "ogb"),
+    *("jax", "jraph", "dm-haiku", "optax", "ogb", "rdkit"),
 )
 
 
@@ -31,8 +31,8 @@ def describe(method: Method) -> dict[str, Any]:
         "turn_seconds": method.seconds,
         "date": datetime.now(UTC).date().isoformat(),
         "versions": {"Python": platform.python_version()} | versions,
-        "thread_settings": {
-            key: value for key, value in os.environ.items() if re.match(r"OMP_|.*_THREADS$", key)
+        "environment": {
+            key: value for key, value in os.environ.items() if re.match(r"OMP_|.*_THREADS$|ISTHMUS_GPU$", key)
         },
     }
 

@@ -1,6 +1,6 @@
 """What was measured, and the ratios that follow from it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 import numpy as np
@@ -46,11 +46,12 @@ class Result:
 
     @property
     def sound(self) -> bool:
-        """Something was timed, all outputs agreed and Isthmus didn't fail. A baseline may have."""
+        """All outputs agreed, Isthmus didn't fail, and something was timed unless nothing is installed."""
         faults = [
             row.status == "disagrees" or (row.status, row.kind) == ("failed", "isthmus") for row in self.rows
         ]
-        return bool(self.timed()) and not any(faults)
+        absent = all(row.status == "missing" for row in self.rows)
+        return (absent or bool(self.timed())) and not any(faults)
 
     def timed(self, kind: Kind | None = None) -> list[Row]:
         return [row for row in self.rows if row.status == "ok" and kind in (None, row.kind)]
@@ -70,6 +71,13 @@ class Result:
         if row.status != "ok" or row.peak_bytes is None or not min(peaks, default=0):
             return None
         return row.peak_bytes / min(peaks)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Result":
+        def made(kind: Any, values: dict[str, Any]) -> Any:
+            return kind(**{each.name: values[each.name] for each in fields(kind)})
+
+        return made(cls, stored | {"rows": [made(Row, row) for row in stored["rows"]]})
 
     def to_json(self) -> dict[str, Any]:
         def figures(row: Row) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 from isthmus_bench.case import Case, Inputs
 from isthmus_bench.contenders import Contender
 from isthmus_bench.job import Job
-from isthmus_bench.process import ContenderError, Process
+from isthmus_bench.process import ContenderError, Launcher, Process
 from isthmus_bench.results import Result, Row
 
 SETTLE = 0.05
@@ -35,11 +35,16 @@ class Method:
 class _Entrant:
     """One contender's part in a case."""
 
-    def __init__(self, case: Case, inputs: Inputs, contender: Contender, job: Job) -> None:
-        self.row, self.job = Row(contender.name, contender.kind), job
+    def __init__(
+        self, case: Case, inputs: Inputs, contender: Contender, job: Job, launcher: Launcher
+    ) -> None:
+        self.row, self.job, self._launcher = Row(contender.name, contender.kind), job, launcher
         self._cold, self._units, self._contender = case.cold, inputs.units, contender
+        self.seconds_timed = 0.0
         if why := contender.why_missing():
             self.row.status, self.row.note = "missing", why
+        else:
+            launcher.nursery(contender, job.device)  # So that all the frameworks import side by side.
 
     @contextmanager
     def may_fail(self) -> Iterator[None]:
@@ -49,7 +54,7 @@ class _Entrant:
             self.row.status, self.row.note = "failed", str(error)
 
     def start(self) -> Process:
-        self.process = Process(self._contender, self.job)
+        self.process = Process(self._contender, self.job, self._launcher)
         return self.process
 
     def warm_up(self) -> None:
@@ -58,32 +63,36 @@ class _Entrant:
         self.row.note = self.process.ask("outputs")["ran"] + self._contender.remark
 
     def take_turn(self, seconds: float) -> None:
+        start = time.perf_counter()
         if self._cold:
-            start = time.perf_counter()
-            with Process(self._contender, self.job) as process:
+            with Process(self._contender, self.job, self._launcher, cold=True) as process:
                 process.answer()
                 process.ask("first")
                 self.row.samples.append(time.perf_counter() - start)
         else:
-            samples = self.process.ask("sample", seconds=seconds)["samples"]
-            self.row.samples += [sample / self._units for sample in samples]
-            self.row.compile_seconds = max(self._first_seconds - self.row.median * self._units, 0)
+            turn = self.process.ask("sample", seconds=seconds)
+            self.row.samples += [sample / self._units for sample in turn["samples"]]
+            self.row.peak_bytes = turn.get("peak", self.row.peak_bytes)
+            if self._first_seconds is not None:
+                self.row.compile_seconds = max(self._first_seconds - self.row.median * self._units, 0)
+        self.seconds_timed += time.perf_counter() - start
 
-    @property
-    def seconds_timed(self) -> float:
-        return sum(self.row.samples) * self._units
 
-
-def run_case(case: Case, method: Method, progress: Callable[[str], object] = lambda _: None) -> Result:
+def run_case(
+    case: Case, method: Method, launcher: Launcher, progress: Callable[[str], object] = lambda _: None
+) -> Result:
+    if all(contender.why_missing() for contender in case.contenders):  # Its inputs may need that package too.
+        rows = [Row(each.name, each.kind, "missing", each.why_missing() or "") for each in case.contenders]
+        return Result(case.workload, case.size, "Not run", "call", rows)
     with TemporaryDirectory(prefix="isthmus-bench-") as scratch, ExitStack() as processes:
         progress("preparing the inputs")
         inputs = case.prepare(Path(scratch))
-        entrants = _enter(case, inputs, method.device, scratch)
+        entrants = _enter(case, inputs, method.device, scratch, launcher)
 
         def remaining() -> list[_Entrant]:
             return [entrant for entrant in entrants if entrant.row.status == "ok"]
 
-        # They import side by side, and nothing is measured until the last one is idle.
+        # They load side by side, and nothing is measured until the last one is idle.
         progress("starting the contenders")
         for entrant in remaining():
             processes.enter_context(entrant.start())
@@ -106,12 +115,12 @@ def run_case(case: Case, method: Method, progress: Callable[[str], object] = lam
     return Result(case.workload, case.size, inputs.description, inputs.unit, rows, anchor)
 
 
-def _enter(case: Case, inputs: Inputs, device: str, scratch: str) -> list[_Entrant]:
+def _enter(case: Case, inputs: Inputs, device: str, scratch: str, launcher: Launcher) -> list[_Entrant]:
     path = str(Path(scratch, "inputs.npz"))
     arrays: dict[str, Any] = inputs.arrays
     np.savez(path, **arrays)
     return [
-        _Entrant(case, inputs, contender, job)
+        _Entrant(case, inputs, contender, job, launcher)
         for contender in case.contenders
         for settings in [inputs.settings | contender.options]
         for job in [Job(contender.module, case.task, settings, device, path, mkdtemp(dir=scratch))]

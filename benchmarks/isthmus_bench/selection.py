@@ -14,7 +14,7 @@ from isthmus_bench.case import Case
 from isthmus_bench.contenders import Field
 from isthmus_bench.workloads import Choices, Workloads
 
-SHORT_SELECTION = ("train", "inference", "epoch", "attention", "encoding", "batching")
+SHORT_SELECTION = ("train", "inference", "epoch", "models", "layers", "attention", "encoding", "batching")
 OWN_SELECTION = ("train", "inference")
 """What runs when the user names data or a model, and no workload."""
 

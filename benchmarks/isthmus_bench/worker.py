@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -22,21 +23,26 @@ class Session:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._task: Task = getattr(import_module(job.module), job.task)(job)
+        self._task = _task_of(job)
         self._released = False
 
     def first(self) -> dict[str, Any]:
         """The first run, which compiles."""
-        peak = memory.Peak(self._job.device)
+        self._peak = memory.Peak(self._job.device)
         start = time.perf_counter()
-        self._result = self._task.run()
-        return {"seconds": time.perf_counter() - start, "peak": peak.bytes()}
+        self._result = (self._task.rehearsal or self._task.run)()
+        seconds = time.perf_counter() - start
+        return {"seconds": None if self._task.rehearsal else seconds, "peak": self._peak_bytes()}
 
     def outputs(self) -> dict[str, Any]:
         """Save the first run's outputs, and say what ran."""
-        outputs: dict[str, Any] = dict(self._task.outputs(self._result))
+        task = self._task
+        if changes := self._job.settings.get("checked with"):  # The timed work has random dropout.
+            task = _task_of(replace(self._job, settings=self._job.settings | changes))
+            self._result = task.run()
+        outputs: dict[str, Any] = dict(task.outputs(self._result))
         np.savez(self._job.outputs, **outputs)
-        del self._result, outputs
+        del self._result, outputs, task
         self._rest()
         return {"ran": self._task.ran if isinstance(self._task.ran, str) else self._task.ran()}
 
@@ -51,14 +57,23 @@ class Session:
             self._task.run()
             samples.append(time.perf_counter() - start)
             total += samples[-1]
+        answer: dict[str, Any] = {"peak": self._peak_bytes()} if self._task.rehearsal else {}
         self._rest()
-        return {"samples": samples}
+        return answer | {"samples": samples}
+
+    def _peak_bytes(self) -> int | None:
+        own = self._peak.bytes()
+        return own + self._task.workers() if own is not None and self._job.device == "cpu" else own
 
     def _rest(self) -> None:
         self._released = False
         if (held := memory.resident()) > BULKY:
             memory.release()
             self._released = held - memory.resident() > BULKY / 4
+
+
+def _task_of(job: Job) -> Task:
+    return getattr(import_module(job.module), job.task)(job)
 
 
 def answers(requests: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:

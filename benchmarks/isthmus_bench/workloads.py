@@ -10,15 +10,17 @@ import numpy as np
 from isthmus.data import Dataset
 from isthmus.errors import IsthmusError
 from isthmus.model import Model
-from isthmus.models import GraphNetwork, GraphTransformer
+from isthmus.models import GraphNetwork
 from isthmus.registry import model_class
 from isthmus.training.settings import settings_of, updated
-from isthmus_bench import inputs, sources
+from isthmus_bench import inputs, libraries, sources
 from isthmus_bench.case import Case, Inputs
-from isthmus_bench.contenders import Field
+from isthmus_bench.contenders import STANDARD_MODELS, VARIANTS, Field
 
 TRAINING_TOLERANCE = 1e-3
 """Adam amplifies rounding wherever a gradient is near zero."""
+
+_LAYERS = ("TransformerConv", "GATv2Conv", "GINEConv", "GCNConv", "SAGEConv")
 
 
 @dataclass(frozen=True)
@@ -43,19 +45,22 @@ class Workloads:
             "train": self._train,
             "inference": self._inference,
             "epoch": self._epoch,
+            "models": self._models,
+            "layers": self._layers,
             "attention": self._attention,
             "sparse-attention": self._sparse_attention,
             "aggregation": self._aggregation,
             "encoding": self._encoding,
             "batching": self._batching,
             "loading": self._loading,
+            "featurization": self._featurization,
+            "predict": self._predict,
             "startup": self._startup,
         }
 
     def _train(self) -> Iterator[Case]:
         for size, default in self._batch_sizes():
-            steps = int(np.clip(1536 // size, 4, 16))
-            yield self._modelled("train", str(size), "step", self._model, size, steps * size, default=default)
+            yield self._modelled("train", str(size), "step", self._model, size, _steps(size) * size, default)
 
     def _inference(self) -> Iterator[Case]:
         for size, default in self._batch_sizes():
@@ -71,6 +76,40 @@ class Workloads:
             return
         yield self._modelled("epoch", "mutag", "epoch", model, size or 30, 150, default=True, source="MUTAG")
         yield self._modelled("epoch", "molhiv", "epoch", model, size or 256, 1024)
+
+    def _models(self) -> Iterator[Case]:
+        size = self.choices.batch_size or 256
+        for name in [self.choices.model] if self.choices.model else STANDARD_MODELS:
+            model, default = self._configured(name), name in ("gin", self.choices.model)
+            case = self._modelled("models", name, "step", (name, model), size, _steps(size) * size, default)
+            # `train --model` has the rows of the portable path and the native modules.
+            plain = [each for each in case.contenders if not each.name.endswith(VARIANTS)]
+            yield replace(case, contenders=plain)
+
+    def _layers(self) -> Iterator[Case]:
+        def prepare(layer: str, count: int | None, _: Path) -> Inputs:
+            batch = (self._data(), count) if count else None
+            return inputs.for_layer(batch, layer, self.choices.heads or (4, 16))
+
+        large = [] if self.choices.data else [(None, False)]
+        for layer in _LAYERS:
+            for count, default in [*self._batch_sizes(), *large]:
+                size = f"{layer.removesuffix('Conv').lower()}-{count or 'power-law'}"
+                contenders = self.entered.layers(sparse=not count and layer in ("GCNConv", "SAGEConv"))
+                default = default and layer == _LAYERS[0]
+                yield Case("layers", size, "layer", partial(prepare, layer, count), contenders, default)
+
+    def _featurization(self) -> Iterator[Case]:
+        count = self.choices.graphs or 8192
+        prepare = partial(libraries.for_featurization, self.choices.data, count)
+        yield Case("featurization", str(count), "featurization", prepare, self.entered.featurizers(), True)
+
+    def _predict(self) -> Iterator[Case]:
+        model, settings = self.choices.model or "gin", dict(self.choices.settings)
+        self._configured(model)
+        for index, count in enumerate([self.choices.graphs] if self.choices.graphs else [40_000, 400_000]):
+            prepare = partial(libraries.for_predict, self.choices.data, count, model, settings)
+            yield Case("predict", str(count), "predict", prepare, self.entered.predictors(), not index)
 
     def _startup(self) -> Iterator[Case]:
         size = self.choices.batch_size or 32
@@ -142,7 +181,7 @@ class Workloads:
             made = inputs.for_model(data, chosen, name, model, batch_size)
             return replace(made, unit="start" if cold else unit, units=1 if unit == "epoch" else made.units)
 
-        contenders = self.entered.models(name if _has_baselines(model) else None, floors=unit == "step")
+        contenders = self.entered.models(name if _has_baselines(name, model) else None, floors=unit == "step")
         case = Case(workload, size, "training" if training else "inference", prepare, contenders, default)
         return replace(case, tolerance=TRAINING_TOLERANCE) if training else case
 
@@ -173,18 +212,27 @@ class Workloads:
     @cached_property
     def _model(self) -> tuple[str, Model]:
         name = self.choices.model or "graph-transformer"
+        return name, self._configured(name)
+
+    def _configured(self, name: str) -> Model:
         model = model_class(name)()
         known = settings_of(model)
         if unknown := [key for key in self.choices.settings if key not in known]:
             raise IsthmusError(f"unknown setting {unknown[0]!r}; {name} has {', '.join(known) or 'none'}")
-        return name, updated(model, self.choices.settings)
+        return updated(model, self.choices.settings)
 
 
-def _has_baselines(model: Model) -> bool:
-    """Whether the model is a founding one at some size, with no other option changed."""
+def _steps(batch_size: int) -> int:
+    return int(np.clip(1536 // batch_size, 4, 16))
+
+
+def _has_baselines(name: str, model: Model) -> bool:
+    """Whether the baselines can build the model with these settings."""
+    config, defaults = settings_of(model), settings_of(type(model)())
+    if name in STANDARD_MODELS:
+        return not config["virtual_node"] and config["readout"] != "attention"
     sizes = {
-        GraphTransformer: ("width", "heads", "layers", "expansion", "encoding_size"),
-        GraphNetwork: ("width", "steps"),
+        "graph-transformer": {"width", "heads", "layers", "expansion", "encoding_size"},
+        "graph-network": {"width", "steps"},
     }
-    kind = type(model)
-    return kind in sizes and model == kind(**{size: getattr(model, size) for size in sizes[kind]})
+    return name in sizes and {key for key in config if config[key] != defaults[key]} <= sizes[name]

@@ -18,6 +18,8 @@ def test_the_short_selection_leaves_the_slowest_to_all(capsys):
     assert {"pyg-compiled", "isthmus-jax-module", "torch-products"} <= set(everything["train 256"]) - set(
         short["train 256"]
     )
+    assert {"models gin", "layers transformer-256"} <= set(short)
+    assert {"models gps", "layers sage-power-law", "predict 400000"} <= set(everything) - set(short)
     assert {"sparse-attention power-law-8x10", "encoding all", "train 32"} <= set(everything) - set(short)
 
 
@@ -26,7 +28,10 @@ def test_one_row_can_be_picked(capsys):
     assert picked == {"sparse-attention dd-3x33": ["pyg-compiled"]}
 
 
-def test_only_the_founding_models_get_baselines(capsys):
+def test_a_model_gets_baselines_where_its_settings_allow(capsys):
+    assert "pyg" in listed(capsys, "--model", "gin", "--set", "width=32", "--set", "dropout=0.1")["train 256"]
+    assert "pyg" not in listed(capsys, "--model", "gin", "--set", "virtual_node=true")["train 256"]
+    assert "pyg" not in listed(capsys, "--set", "dropout=0.1")["train 256"]
     own = ["train", "--model", "graph-network", "--backend", "jax", "--batch-size", "7"]
     assert "jraph" in listed(capsys, *own, "--set", "width=32")["train 7"]
     assert listed(capsys, *own, "--set", "attention=true") == {

@@ -10,16 +10,19 @@ from tempfile import mkdtemp
 import jax
 import numpy as np
 import pytest
+from rdkit import Chem
 
 from isthmus.data import Dataset
+from isthmus.errors import IsthmusError
 from isthmus.graph import Features, make_graph
-from isthmus_bench import sources
-from isthmus_bench.contenders import Field
+from isthmus_bench import inputs, libraries, sources
+from isthmus_bench.contenders import STANDARD_MODELS, Field
 from isthmus_bench.job import Job, product_shapes
 from isthmus_bench.runner import difference
 from isthmus_bench.workloads import Choices, Workloads
 
 TRANSFORMER = {"width": "12", "heads": "3", "layers": "1", "encoding_size": "2"}
+PORTABLE = ["pyg", "isthmus-pyg-portable"]
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +76,8 @@ def assert_agree(case, names, folder):
             contender.module, case.task, settings, "cpu", str(folder / "inputs.npz"), mkdtemp(dir=folder)
         )
         task = getattr(import_module(job.module), job.task)(job)
-        outputs.append({key: np.asarray(value) for key, value in task.outputs(task.run()).items()})
+        first = (task.rehearsal or task.run)()
+        outputs.append({key: np.asarray(value) for key, value in task.outputs(first).items()})
         task.run()
     assert any(np.any(array) for array in outputs[0].values())
     for name, found in zip(names[1:], outputs[1:], strict=True):
@@ -106,6 +110,57 @@ def test_models_agree(workload, model, settings, task, names, tmp_path, monkeypa
     monkeypatch.setattr(sources, "users_dataset", lambda _: data)
     case = first_case(workload, data="mine", model=model, settings=settings, batch_size=5)
     assert_agree(replace(case, tolerance=1e-4), names.split(), tmp_path)
+
+
+@pytest.mark.parametrize("model", STANDARD_MODELS)
+@pytest.mark.parametrize("varied", [False, True])
+def test_standard_models_train_as_those_of_pygs_layers_do(model, varied, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "users_dataset", lambda _: mixed("regression"))
+    settings = {"width": "8", "layers": "2", "dropout": "0"}
+    if varied:
+        settings |= {"norm": "layer", "readout": "sum", "encoding_size": "3", "graph_features": "false"}
+        settings |= {"residual": "false"} if model in ("gcn", "sage") else {"edge_features": "false"}
+    case = first_case("train", data="mine", model=model, settings=settings, batch_size=5)
+    assert_agree(replace(case, tolerance=1e-4), PORTABLE, tmp_path)
+
+
+def test_dropout_is_on_in_the_timed_baseline_and_off_in_the_check(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "users_dataset", lambda _: mixed("binary"))
+    settings = {"width": "8", "dropout": "0.5"}
+    case = first_case("models", data="mine", model="gin", settings=settings, batch_size=5)
+    inputs = case.prepare(tmp_path)
+    with pytest.raises(AssertionError, match="isthmus-pyg"):
+        assert_agree(first_case("train", data="mine", model="gin", settings=settings), PORTABLE, tmp_path)
+    assert inputs.settings["checked with"] == {"config": inputs.settings["config"] | {"dropout": 0}}
+
+
+@pytest.mark.parametrize("layer", ["transformer", "gatv2", "gine", "gcn", "sage"])
+def test_layers_agree(layer, tmp_path, monkeypatch):
+    monkeypatch.setattr(inputs, "POWER_LAW_NODES", 40)
+    monkeypatch.setattr(inputs, "POWER_LAW_EDGES", 300)
+    cases = Workloads(Choices(heads=(8, 10)), Field()).cases()["layers"]()
+    case = next(each for each in cases if each.size == f"{layer}-power-law")
+    assert_agree(case, ["pyg", "isthmus-pyg", *(["pyg-spmm"] if layer in ("gcn", "sage") else [])], tmp_path)
+
+
+def test_featurizers_agree(tmp_path):
+    assert_agree(first_case("featurization", graphs=50), ["ogb", "isthmus"], tmp_path)
+
+
+def test_predict_writes_a_row_for_each_molecule(tmp_path):
+    choices = Choices(graphs=30, settings={"width": "8", "layers": "1"})
+    [case] = Workloads(choices, Field(["pyg", "reference"])).cases()["predict"]()
+    assert_agree(case, ["isthmus-reference", "isthmus-pyg"], tmp_path)
+    assert [len(file.read_text().splitlines()) for file in tmp_path.glob("*/scored.csv")] == [31, 31]
+
+
+def test_a_library_holds_distinct_valid_molecules():
+    awkward = ["ClC(Cl)=C=CC#N", "[Cu+2].[O-]c1cc[nH]c1", "C/C=C/C", "FC(F)(F)C=1CCC(F)C=1", "O=C=O", "C#CO"]
+    made = libraries.substituted(awkward, 3 * 512)
+    assert len(set(made)) == len(made)
+    assert len({Chem.CanonSmiles(each) for each in made}) == len(made)
+    with pytest.raises(IsthmusError, match="at most 1,536 distinct"):
+        libraries.substituted(awkward, 3 * 512 + 1)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from isthmus.errors import IsthmusError
 from isthmus_bench import machine, report
 from isthmus_bench.report import tables
 from isthmus_bench.results import Result, Row
@@ -39,10 +40,31 @@ def test_users_text_stays_text_and_the_page_loads_nothing(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;alert(1)&lt;/script&gt; a|b &amp;" in page
     assert not any(part in page for part in ("<script", "<link", "src=", "href=", "url("))
-    assert f"train {ODD}" in ElementTree.parse(tmp_path / "speedup.svg").getroot().itertext()
+    assert ODD in ElementTree.parse(tmp_path / "speedup.svg").getroot().itertext()
     markdown = (tmp_path / "results.md").read_text(encoding="utf-8")
     assert r"\<script\>alert(1)\</script\> a\|b \& \[c\](d)" in markdown
     assert "<script>" not in markdown
+
+
+def test_markdown_has_two_lines_a_case_and_hides_no_loss_or_fault():
+    gone = Result("predict", "9", "Not run", "call", [Row("isthmus", "isthmus", "missing", "no rdkit")])
+    text = tables.markdown([result(), gone], machine.describe(Method()))
+    summary, rest = (line for line in text.splitlines() if line.startswith("| train 256"))
+    assert summary.endswith("| quick | 200 ms | 100 ms (2.00×) | 800 ms (0.25×) | 50 MB | 100 MB |")
+    assert all(part in rest for part in ("lean 500 ms", "wrong disagrees", "products 10.0 ms"))
+    assert "Left out: no rdkit." in text
+
+
+def test_results_are_kept_only_if_they_were_measured_alike(tmp_path):
+    about = machine.describe(Method())
+    assert report.read(tmp_path, about) == []
+    report.write(tmp_path, [result()], about)
+    assert report.read(tmp_path, about | {"date": "later"}) == [result()]
+    with pytest.raises(IsthmusError, match="differ from this run in rounds"):
+        report.read(tmp_path, machine.describe(Method(rounds=9)))
+    (tmp_path / "results.json").write_text("[]")
+    with pytest.raises(IsthmusError, match="not a report"):
+        report.read(tmp_path, about)
 
 
 def test_the_chart_shows_losses_as_well_as_wins(tmp_path):

@@ -9,7 +9,7 @@ from isthmus_bench.job import Job
 
 
 class Batch(NamedTuple):
-    categories: Any  # The nodes', for the transformer's embeddings.
+    categories: Any  # The nodes', for their embeddings.
     nodes: Any
     encoding: Any
     edges: Any
@@ -31,7 +31,10 @@ class Batches:
             categories = arrays["nodes.categories"][:, :0]
         else:
             categories, nodes = arrays["nodes.categories"], arrays["nodes.values"]
-            edges, globals_ = arrays["edges.values"][:, :0], arrays["globals.values"][:, :0]
+            edges, globals_ = (
+                _dense(job, part) if _is_read(job, part) else arrays[f"{part}.values"][:, :0]
+                for part in ("edges", "globals")
+            )
         rest = {
             name: arrays[name] for name in ("encoding", "senders", "receivers", "n_node", "n_edge", "labels")
         }
@@ -62,8 +65,16 @@ class Batches:
         )
 
 
+def _is_read(job: Job, part: str) -> bool:
+    """Whether any weight embeds the features of the edges or of the globals."""
+    layers = ("edges", "edge") if part == "edges" else (part,)
+    return any(name.split(".")[-2] in layers for name in job.weights)
+
+
 def _dense(job: Job, part: str) -> np.ndarray:
     """The values and then the one-hot categories, or a column of zeros if there are neither."""
+    if part == "edges" and not job.settings["config"].get("edge_features", True):
+        return np.zeros((len(job.arrays["senders"]), 1), np.float32)
     values, vocabulary = job.arrays[f"{part}.values"], job.settings["schema"][part]["vocabulary"]
     columns = zip(job.arrays[f"{part}.categories"].T, vocabulary, strict=True)
     dense = np.hstack([values, *(column[:, None] == np.arange(size) for column, size in columns)])
@@ -71,7 +82,7 @@ def _dense(job: Job, part: str) -> np.ndarray:
 
 
 def tables(job: Job) -> list[np.ndarray]:
-    """The transformer's embedding table for each categorical column."""
+    """The embedding table for each of the nodes' categorical columns."""
     vocabulary = job.settings["schema"]["nodes"]["vocabulary"]
     return np.split(job.weights["input.table"], np.cumsum(vocabulary)[:-1]) if vocabulary else []
 

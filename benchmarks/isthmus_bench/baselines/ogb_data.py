@@ -1,4 +1,4 @@
-"""The Open Graph Benchmark's own loaders, on the raw files that Isthmus reads."""
+"""The Open Graph Benchmark's own featuriser and loaders, on the files that Isthmus reads."""
 
 import os
 import sys
@@ -12,8 +12,22 @@ from isthmus_bench.job import Job, Task
 from isthmus_bench.summaries import graph_outputs
 
 
+def featurization(job: Job) -> Task:
+    _stay_offline()
+    from ogb.utils import smiles2graph
+    from rdkit import Chem
+
+    smiles = Path(job.settings["file"]).read_text().split()[1:]
+
+    def run() -> list[dict[str, Any]]:
+        molecules = map(Chem.MolFromSmiles, smiles)
+        return [smiles2graph(Chem.MolToSmiles(each)) for each in molecules if each is not None]
+
+    return Task(run, lambda graphs: _outputs(graphs, []), "canonical SMILES and smiles2graph in a loop")
+
+
 def loading(job: Job) -> Task:
-    sys.modules["outdated"] = None  # type: ignore[assignment]  # With it, importing ogb uses the network.
+    _stay_offline()
     os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # Its cache is a pickle, which it wrote itself.
     from ogb import graphproppred
 
@@ -38,19 +52,25 @@ def loading(job: Job) -> Task:
 
     if not first:
         run()
-    return Task(run, _pyg_outputs if pyg else _outputs, loader.__name__)
+    return Task(
+        run, _pyg_outputs if pyg else lambda data: _outputs(data.graphs, data.labels), loader.__name__
+    )
 
 
-def _outputs(dataset: Any) -> dict[str, Any]:
+def _stay_offline() -> None:
+    sys.modules["outdated"] = None  # type: ignore[assignment]  # With it, importing ogb uses the network.
+
+
+def _outputs(graphs: list[dict[str, Any]], labels: Any) -> dict[str, Any]:
     def column(key: str) -> list[Any]:
-        return [graph[key] for graph in dataset.graphs]
+        return [graph[key] for graph in graphs]
 
     n_node = column("num_nodes")
     ends = np.hstack(
         [each + first for each, first in zip(column("edge_index"), np.cumsum(n_node) - n_node, strict=True)]
     )
     nodes, edges = np.vstack(column("node_feat")), np.vstack(column("edge_feat"))
-    return graph_outputs(n_node, ends, [nodes], [edges], dataset.labels)
+    return graph_outputs(n_node, ends, [nodes], [edges], labels)
 
 
 def _pyg_outputs(dataset: Any) -> dict[str, Any]:

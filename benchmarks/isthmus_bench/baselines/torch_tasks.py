@@ -60,7 +60,12 @@ def _edges(job: Job) -> tuple[Tensor, Tensor, int]:
 
 def _model(job: Job) -> tuple[nn.Module, loops.Loader, str]:
     (kernels, ran), batches = _kernels(job), Batches(job)
-    module = MODELS[job.settings["model"]](job, kernels).to(job.device)
+    if job.settings["model"] in MODELS:
+        module = MODELS[job.settings["model"]](job, kernels).to(job.device)
+    else:
+        from isthmus_bench.baselines.pyg_models import Stack  # DGL's interpreter has no PyG.
+
+        module, ran = Stack(job).to(job.device), ran.replace(kernels.name, "PyG's layers")
 
     def loader() -> Iterator[tuple[tuple[Any, ...], Tensor]]:
         for arrays in batches:

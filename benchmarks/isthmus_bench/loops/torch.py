@@ -73,6 +73,7 @@ def forward_backward(
     names: Sequence[str],
     ran: Any,
     heads_last: bool = False,
+    parameters: Sequence[Tensor] = (),
 ) -> Task:
     """`function(index(), *arrays)` of the named arrays, and their gradients. Only the first run indexes."""
 
@@ -86,8 +87,14 @@ def forward_backward(
 
     def run() -> tuple[Tensor, ...]:
         output = function(graph(), *leaves)
-        gradients = torch.autograd.grad(output, leaves, cotangent)
+        gradients = torch.autograd.grad(output, [*leaves, *parameters], cotangent)
         synchronize(job)
         return output.detach(), *gradients
 
-    return Task(run, lambda results: kernel_outputs(laid_out(x.cpu().numpy()) for x in results), ran)
+    def outputs(results: tuple[Tensor, ...]) -> dict[str, Any]:
+        arrays, count = [x.cpu().numpy() for x in results], len(leaves) + 1
+        # As one array, because a bias ahead of a softmax has only rounding for a gradient.
+        learned = [np.concatenate(arrays[count:], None)] if parameters else []
+        return kernel_outputs([*map(laid_out, arrays[:count]), *learned])
+
+    return Task(run, outputs, ran)

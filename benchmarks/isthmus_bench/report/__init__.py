@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from isthmus.data.files import atomic_file
+from isthmus.errors import IsthmusError
 from isthmus_bench.report import charts, page, tables
 from isthmus_bench.results import Result
 
@@ -16,6 +17,21 @@ def destination(given: Path | None) -> Path:
     folder = given or Path("bench-results", datetime.now().strftime("%Y-%m-%d-%H%M%S"))
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def read(folder: Path, machine: dict[str, Any]) -> list[Result]:
+    """The results that are already in the folder, which must have been measured in the same way."""
+    if not (file := folder / "results.json").exists():
+        return []
+    try:
+        document = json.loads(file.read_text(encoding="utf-8"))
+        changed = [key for key in machine if key != "date" and document["machine"][key] != machine[key]]
+        results = [Result.from_json(each) for each in document["results"]]
+    except (ValueError, KeyError, TypeError):
+        raise IsthmusError(f"--keep: {file} is not a report of isthmus bench") from None
+    if changed:
+        raise IsthmusError(f"--keep: the results in {folder} differ from this run in {', '.join(changed)}")
+    return results
 
 
 def write(folder: Path, results: Sequence[Result], machine: dict[str, Any]) -> None:

@@ -21,7 +21,7 @@ svg { max-width: 100%; height: auto; margin: 1rem 0 }
 div { overflow-x: auto }
 table { border-collapse: collapse; font-size: 13px; width: 100% }
 th, td { padding: .25rem .6rem; text-align: left; border-bottom: 1px solid #dde2e7; white-space: nowrap }
-td:last-child { white-space: normal }
+td:last-child:not(.figure) { white-space: normal }
 .figure { text-align: right; font-variant-numeric: tabular-nums }
 </style>
 <h1>Isthmus benchmarks</h1>"""

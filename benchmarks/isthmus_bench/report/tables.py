@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from isthmus_bench.contenders import VARIANTS
 from isthmus_bench.results import Result, Row
 
 
@@ -28,7 +29,8 @@ def _figure(value: float) -> str:
 
 
 def caption(result: Result) -> str:
-    anchor = result.checked_against
+    if not (anchor := result.checked_against) and not result.timed():
+        return f"{result.description}."
     checked = f"Outputs checked against {anchor}." if anchor else "No second contender to check against."
     return f"{result.description}. {checked}"
 
@@ -44,7 +46,7 @@ def details(result: Result) -> Table:
             f"±{(high - low) / 2 / row.median:.0%}" if len(row.samples) > 1 else "1 run",
             ratio(result.speedup(row)),
             "" if row.compile_seconds is None else f"{row.compile_seconds:.1f} s",
-            "" if row.peak_bytes is None else f"{row.peak_bytes / 1e6:,.0f} MB",
+            _megabytes(row.peak_bytes),
             ratio(result.memory_ratio(row)),
             row.note,
         ]
@@ -64,36 +66,68 @@ def details(result: Result) -> Table:
 
 def headliners(result: Result) -> list[Row]:
     """The rows of Isthmus as it runs by default."""
-    return [row for row in result.timed("isthmus") if not row.contender.endswith(("-portable", "-module"))]
+    return [row for row in result.timed("isthmus") if not row.contender.endswith(VARIANTS)]
 
 
 def summary(results: Sequence[Result]) -> Table:
-    rows = [
-        [
+    """A line for each case, with a column for each backend. Work that uses neither goes in the first."""
+    names = _backend_columns(results)
+
+    def line(result: Result) -> list[str]:
+        ours, fastest = headliners(result), result.fastest_baseline
+        cells = dict.fromkeys(names, "")
+        for row in ours:
+            speedup = result.speedup(row)
+            gain = f" ({ratio(speedup)})" if speedup else ""
+            cells[row.contender if row.contender in names else names[0]] = duration(row.median) + gain
+        peaks = [row.peak_bytes for row in result.timed("baseline") if row.peak_bytes is not None]
+        return [
             result.title,
-            fastest.contender,
-            row.contender,
-            duration(fastest.median),
-            duration(row.median),
-            ratio(result.speedup(row)),
-            ratio(result.memory_ratio(row)),
+            result.unit,
+            fastest.contender if fastest else "",
+            duration(fastest.median) if fastest else "",
+            *cells.values(),
+            " / ".join(_megabytes(row.peak_bytes) for row in ours if row.peak_bytes is not None),
+            _megabytes(min(peaks, default=None)),
         ]
-        for result in results
-        if (fastest := result.fastest_baseline)
-        for row in headliners(result)
-    ]
-    header = ("Case", "Fastest baseline", "Isthmus", "Baseline's time", "Our time", "Speed-up", "Memory")
-    return Table(header, rows, range(3, 7))
+
+    header = ("Case", "Per", "Fastest baseline", "Its time", *names, "Our peak", "Leanest baseline's")
+    return Table(header, [line(result) for result in results if headliners(result)], range(3, len(header)))
+
+
+def _backend_columns(results: Sequence[Result]) -> list[str]:
+    names = dict.fromkeys(row.contender for result in results for row in headliners(result))
+    return [name for name in names if name != "isthmus"] or ["isthmus"]
+
+
+def others(results: Sequence[Result]) -> Table:
+    """A line for each case, with what the summary leaves out, except who is missing."""
+
+    def line(result: Result) -> list[str]:
+        shown = [*headliners(result), result.fastest_baseline] if headliners(result) else []
+        rest = [
+            f"{row.contender} {duration(row.median) if row.status == 'ok' else f'{row.status} ({row.note})'}"
+            for row in result.rows
+            if row not in shown and row.status != "missing"
+        ]
+        return [result.title, result.description, ", ".join(rest)]
+
+    return Table(("Case", "The work", "The other contenders"), list(map(line, results)), range(0))
+
+
+def _megabytes(size: int | None) -> str:
+    return "" if size is None else f"{size / 1e6:,.0f} MB"
 
 
 def facts(machine: dict[str, Any]) -> list[str]:
     hardware = f"{machine['processor']}, {machine['cores']} cores, {machine['system']}"
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    settings = "".join(f"; {key}={value}" for key, value in machine["environment"].items())
     return [
-        f"{hardware}; device {machine['device']}; {machine['date']}.",
+        f"{hardware}; device {machine['device']}{settings}; {machine['date']}.",
         f"{versions}.",
-        "Speed-up is the fastest baseline's median time over the row's. Memory is the row's peak, above "
-        "imports and data, over the leanest baseline's. Spread is half the interquartile range.",
+        "Times are medians. A speed-up is the fastest baseline's time over another, so below 1× is a loss. "
+        "Peak memory is above imports and data.",
     ]
 
 
@@ -108,9 +142,9 @@ def plain(table: Table) -> str:
 
 
 def markdown(results: Sequence[Result], machine: dict[str, Any]) -> str:
-    blocks = [*map(_escape, facts(machine)), _markdown_table(summary(results))]
-    for result in results:
-        blocks += [f"### {_escape(result.title)}", _escape(caption(result)), _markdown_table(details(result))]
+    absent = dict.fromkeys(row.note for each in results for row in each.rows if row.status == "missing")
+    blocks = [*map(_escape, facts(machine)), *map(_markdown_table, (summary(results), others(results)))]
+    blocks += [_escape(f"Left out: {'; '.join(absent)}.")] if absent else []
     return "\n\n".join(blocks) + "\n"
 
 
