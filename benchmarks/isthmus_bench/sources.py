@@ -10,7 +10,7 @@ import numpy as np
 
 from isthmus.data import Dataset, load_dataset
 from isthmus.data.catalog import OGB_SETS, TU_SETS
-from isthmus.data.folders import _stored as stored
+from isthmus.data.folders import stored
 from isthmus.data.molecules import ATOMS, BONDS, FEATURIZER, molecule_schema, molecule_store
 from isthmus.data.targets import parse_labels
 from isthmus.errors import IsthmusError

@@ -163,7 +163,7 @@ class Stack(nn.Module):
         self.input, self.position = (
             parts.linear(name) if f"{name}.weight" in job.weights else None for name in ("input", "position")
         )
-        kind = {"gps": _Gps, "gated-gcn": _Gated}.get(self.model, _Convolution)
+        kind: Any = {"gps": _Gps, "gated-gcn": _Gated}.get(self.model, _Convolution)
         self.layers = nn.ModuleList(
             kind(parts.under(f"layers.{index}"), self.model) for index in range(config["layers"])
         )
