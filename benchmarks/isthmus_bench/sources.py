@@ -10,7 +10,7 @@ import numpy as np
 
 from isthmus.data import Dataset, load_dataset
 from isthmus.data.catalog import OGB_SETS, TU_SETS
-from isthmus.data.folders import stored
+from isthmus.data.folders import stored_at
 from isthmus.data.molecules import ATOMS, BONDS, FEATURIZER, molecule_schema, molecule_store
 from isthmus.data.targets import parse_labels
 from isthmus.errors import IsthmusError
@@ -28,14 +28,14 @@ _STAND_INS = {
 @cache
 def dataset(name: str) -> Dataset:
     """One of the sets that the workloads name. If it was generated, its name says so."""
-    if stored(name):
+    if stored_at(name):
         return load_dataset(name)
     return replace(generate(*_STAND_INS[name], zlib.crc32(name.encode())), name=f"generated {name} stand-in")
 
 
 @cache
 def users_dataset(given: str) -> Dataset:
-    if given in (*OGB_SETS, *TU_SETS) and not stored(given):
+    if given in (*OGB_SETS, *TU_SETS) and not stored_at(given):
         if not os.path.isdir(given):
             raise IsthmusError(f"{given} is not on disk, and bench downloads nothing; train on it once first")
         given = os.path.abspath(given)
@@ -70,7 +70,7 @@ def power_law(nodes: int, edges: int) -> tuple[np.ndarray, np.ndarray]:
 
 def ogb_folder(name: str, scratch: Path) -> Path:
     """The set's raw files: the real folder if there is one, or else the same layout under `scratch`."""
-    if (found := stored(name)) and (found / "raw").is_dir():
+    if (found := stored_at(name)) and (found / "raw").is_dir():
         return found.resolve()
     data, folder = dataset(name), scratch / name.replace("-", "_")
     graphs, bonds = data.graphs, slice(None, None, 2)  # The files list each bond in one direction.
