@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from functools import cache
 
 import haiku as hk
+import jax
 import jax.numpy as jnp
 import jraph
 import numpy as np
 
-from isthmus.graph import Array
+from isthmus.graph import Array, size_of
+from isthmus.interop import needs_keys
 from isthmus.model import Model
+from isthmus.noise import Keys
 from isthmus.parameters import Weights, check_weights
 from isthmus.schema import Schema
 from isthmus_jax.convert import array_batch
@@ -20,6 +23,7 @@ class GraphModule(hk.Module):
     """Maps a `jraph.GraphsTuple` to `[graphs, schema.outputs]`, under `hk.transform_with_state`.
 
     It starts from `weights`, or else from `seed` and not from Haiku's key, as on every other backend.
+    Only training with dropout needs that key.
     """
 
     def __init__(
@@ -49,7 +53,11 @@ class GraphModule(hk.Module):
 
         weights = {name: fetch(name) for name in self._declared}
         batch = array_batch(graph, self._schema, padded, next(iter(weights.values())))
-        outputs, state = self._model.apply(get_ops(self._fused), self._schema, weights, batch, training)
+        keys = None
+        if training and needs_keys(self._model, self._schema):
+            bits = (jax.random.bits(hk.next_rng_key(), (rows,), jnp.uint32) for rows in size_of(batch))
+            keys = Keys._make(each.view(jnp.int32) for each in bits)
+        outputs, state = self._model.apply(get_ops(self._fused), self._schema, weights, batch, training, keys)
         for name, value in state.items():
             hk.set_state(name, value)
         return outputs

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from isthmus.data.encodings import encode
+from isthmus.graph import size_of
+from isthmus.interop import needs_keys
 from isthmus.model import Model
+from isthmus.noise import Keys
 from isthmus.parameters import Weights, check_weights
 from isthmus.schema import Schema
 from isthmus_pyg.convert import tensor_batch, to_numpy
@@ -19,7 +22,7 @@ class GraphModule(nn.Module):
     """Maps PyG's `Batch` or `Data` to `[graphs, schema.outputs]`.
 
     Its `state_dict` has the model's own names. If the model needs an encoding and the data has no
-    `encoding` attribute, each call computes one.
+    `encoding` attribute, each call computes one. Dropout draws from PyTorch's generator.
     """
 
     def __init__(
@@ -33,6 +36,7 @@ class GraphModule(nn.Module):
     ) -> None:
         super().__init__()
         self._model, self._schema, self._fused = model, schema, fused
+        self._needs_keys = needs_keys(model, schema)
         declared = model.parameters(schema)
         weights = model.init(schema, seed) if weights is None else weights
         check_weights(declared, weights)
@@ -58,7 +62,13 @@ class GraphModule(nn.Module):
         if (encoding := self._model.encoding()) and not batch.encoding.shape[1]:
             batch = batch._replace(encoding=like.new_tensor(encode(to_numpy(batch), encoding).encoding))
         ops = get_ops(like.device, self._fused)
-        outputs, state = self._model.apply(ops, self._schema, weights, batch, self.training)
+        keys = None
+        if self.training and self._needs_keys:
+            keys = Keys._make(
+                torch.randint(-(2**31), 2**31, (rows,), dtype=torch.int32, device=like.device)
+                for rows in size_of(batch)
+            )
+        outputs, state = self._model.apply(ops, self._schema, weights, batch, self.training, keys)
         # Replaced, and not written in place, because a backward pass that is still to come may need them.
         for name, value in state.items():
             setattr(*self._places[name], value.detach())

@@ -1,12 +1,13 @@
-"""Features as PyG and Jraph hold them: one matrix for each of nodes, edges and graphs."""
+"""What the native modules share. PyG and Jraph hold one matrix for each of nodes, edges and graphs."""
 
 import numpy as np
 
 from isthmus.errors import IsthmusError
-from isthmus.graph import Array, Features
+from isthmus.graph import Array, Features, make_graph
+from isthmus.model import MissingKeysError, Model
 from isthmus.ops import Ops
 from isthmus.reference import ReferenceOps
-from isthmus.schema import FeatureSpec
+from isthmus.schema import FeatureSpec, Schema
 
 
 def as_matrix(features: Features, spec: FeatureSpec) -> np.ndarray | None:
@@ -52,6 +53,32 @@ def as_features(
     return Features(
         ops.concat(columns, 1) if columns else nothing > 0, ops.cast(matrix[:, : spec.width], like)
     )
+
+
+def needs_keys(model: Model, schema: Schema) -> bool:
+    """Whether training drops anything out. A model branches on no value, so one tiny graph shows it."""
+
+    def zeros(spec: FeatureSpec) -> Features:
+        return Features(np.zeros((1, len(spec.vocabulary)), int), np.zeros((1, spec.width)))
+
+    encoding = model.encoding()
+    batch = make_graph(
+        1,
+        [0],
+        [0],
+        nodes=zeros(schema.nodes),
+        edges=zeros(schema.edges),
+        globals=zeros(schema.globals),
+        encoding=np.zeros((1, encoding.size if encoding else 0)),
+        fingerprint=np.zeros(model.fingerprint()),
+    )
+    weights = {name: np.zeros(param.shape, np.float32) for name, param in model.parameters(schema).items()}
+    try:
+        with np.errstate(all="ignore"):
+            model.apply(ReferenceOps(), schema, weights, batch, training=True)
+    except MissingKeysError:
+        return True
+    return False
 
 
 def to_batch_dtypes(array: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Collects the checks, and runs them on each path of a backend."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,7 +10,7 @@ from isthmus import registry
 from isthmus.backend import Backend
 from isthmus.conformance import blocks, calls, dense, sparse, training
 from isthmus.conformance.judge import Check, ConformanceError, Judge
-from isthmus.conformance.models import SCHEMA, ModelChecks
+from isthmus.conformance.models import SCHEMA, ModelChecks, registered_checks
 from isthmus.conformance.report import Report, Result, Status, describe
 from isthmus.errors import IsthmusError, UnsupportedError
 from isthmus.losses import Loss, binary_cross_entropy
@@ -19,8 +18,6 @@ from isthmus.model import Model
 from isthmus.schema import Schema
 
 BackendChoice = str | type[Backend]
-
-_DEPTHS = ("layers", "steps")
 
 
 def conform(
@@ -129,11 +126,8 @@ def _working_backends(device: str | None) -> list[BackendChoice]:
 
 
 def _registered_model(name: str) -> list[Check]:
-    """The model with its default settings, but at most two layers deep: more only adds compile time."""
     try:
-        model = registry.model_class(name)()
-        depths = {key: 2 for key in _DEPTHS if isinstance(depth := getattr(model, key, 0), int) and depth > 2}
-        return ModelChecks(dataclasses.replace(model, **depths) if depths else model).checks(name)  # type: ignore[type-var]
+        return registered_checks(name, registry.model_class(name)())
     except Exception as error:  # A broken plugin is reported, and is no fault of the backend.
         return [Check(f"model/{name}", partial(_unavailable, str(error)))]
 

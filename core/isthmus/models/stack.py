@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from isthmus import layers
+from isthmus.errors import IsthmusError
 from isthmus.graph import Array, Features
 from isthmus.model import Graph, Model, Scope
 from isthmus.models.settings import require_at_least, require_one_of, require_rate
@@ -43,6 +44,7 @@ class Inputs(NamedTuple):
     nodes: Features
     encoding: Array
     globals: Features
+    fingerprint: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +59,13 @@ class Stack(Model):
     virtual_node: bool = False
     encoding_size: int = 0  # Steps of the random-walk encoding.
     graph_features: bool = True  # Read the graphs' own features, if the data has any.
+    fingerprint_bits: int = 0  # Of a Morgan fingerprint, as a further graph-level input.
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "width")
-        require_at_least(self, 0, "layers", "encoding_size")
+        require_at_least(self, 0, "layers", "encoding_size", "fingerprint_bits")
+        if self.fingerprint_bits % 8:
+            raise IsthmusError(f"fingerprint_bits must be a multiple of 8, not {self.fingerprint_bits}")
         require_rate(self, "dropout")
         require_one_of(self, layers.NORMS, "norm")
         require_one_of(self, layers.READOUTS, "readout")
@@ -99,6 +104,9 @@ class Stack(Model):
     def encoding(self) -> Encoding | None:
         return Encoding("random-walk", self.encoding_size) if self.encoding_size else None
 
+    def fingerprint(self) -> int:
+        return self.fingerprint_bits
+
     def parameters(self, schema: Schema) -> dict[str, Param]:
         width = self.width
         declared = layers.declare_input("input", schema.nodes, width)
@@ -111,6 +119,8 @@ class Stack(Model):
         declared |= layers.declare_readout("readout", width, self.readout)
         if self._reads_globals(schema):
             declared |= layers.declare_input("globals", schema.globals, width)
+        if self.fingerprint_bits:
+            declared |= layers.declare_linear("fingerprint", self.fingerprint_bits, width, bias=False)
         return declared | layers.declare_mlp("head", (width, *self.head_widths(), schema.outputs))
 
     def forward(self, ops: Ops, scope: Scope, graph: Graph) -> Array:
@@ -125,7 +135,7 @@ class Stack(Model):
         edges = batch.edges if spec.dense_width else Features._make(part[:, :0] for part in batch.edges)
         links = self.links(ops, graph)
         context = Context(links, spec, edges, graph.node_graph, batch.node_mask, batch.edge_mask)
-        return Inputs(graph.schema, batch.nodes, batch.encoding, batch.globals), context
+        return Inputs(graph.schema, batch.nodes, batch.encoding, batch.globals, batch.fingerprint), context
 
     def _outputs(self, ops: Ops, scope: Scope, inputs: Inputs, context: Context) -> Array:
         x = self._vectors(ops, scope, inputs, context)
@@ -143,6 +153,9 @@ class Stack(Model):
         x = layers.readout(ops, scope, "readout", state.nodes, context.graphs, self.readout)
         if self._reads_globals(inputs.schema):
             x = x + layers.embed_input(ops, scope, "globals", inputs.schema.globals, inputs.globals)
+        if self.fingerprint_bits:
+            bits = ops.dropout(inputs.fingerprint, scope.dropout("fingerprint", self.dropout, "graphs"))
+            x = ops.linear(bits, scope.linear("fingerprint"), x)
         return x
 
     def _step(self, ops: Ops, scope: Scope, index: int, state: State, context: Context) -> State:
