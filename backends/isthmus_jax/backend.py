@@ -32,6 +32,12 @@ class JaxBackend(Backend):
         self.ops = choose_ops(fused=not self.why_portable)
 
     @classmethod
+    def join(cls, device: str | None = None, fused: bool = True) -> Backend:
+        from isthmus_jax.workers import join
+
+        return join(device, fused)
+
+    @classmethod
     def devices(cls) -> list[str]:
         platform = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())
         accelerators = range(jax.local_device_count() if platform != "cpu" else 0)
@@ -74,6 +80,12 @@ class JaxBackend(Backend):
         optimizer: Adam,
         state: AdamState | None = None,
     ) -> Trainer:
-        with jax.default_device(self._device):
-            ops, workspace = (_TRUSTING, None) if self.why_portable else (self.ops, new_workspace())
-        return JaxTrainer(ops, self._device, workspace, objective, weights, trainable, optimizer, state)
+        ops = _TRUSTING if self.why_portable else self.ops
+        return self._trainer(ops, objective, weights, trainable, optimizer, state)
+
+    def _trainer(self, ops: JaxOps, *arguments: Any) -> JaxTrainer:
+        return JaxTrainer(ops, self._device, self._workspace(self._device), *arguments)
+
+    def _workspace(self, device: Any) -> Array | None:
+        with jax.default_device(device):
+            return None if self.why_portable else new_workspace()

@@ -1,6 +1,6 @@
 """Training on Optax, with the whole step compiled."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -40,9 +40,15 @@ class JaxTrainer:
         frozen = {name: np.array(weights[name], np.float32) for name in weights.keys() - set(trainable)}
         first, second = map(self._layout.join, state[1:]) if state else np.zeros((2, len(vector)), np.float32)
         moments = optax.ScaleByAdamState(np.int32(state.step if state else 0), first, second)
-        self._state = jax.device_put(_State(vector, frozen, moments), device, may_alias=False)
+        self._state = self._place(_State(vector, frozen, moments), device)
         self._workspace = workspace
-        self._step = _compiled_step(ops, objective, optimizer, self._layout)
+        self._step = self._compile(device, ops, objective, optimizer, self._layout)
+
+    def _place(self, state: _State, device: Any) -> _State:
+        return jax.device_put(state, device, may_alias=False)
+
+    def _compile(self, device: Any, *arguments: Any) -> Callable[..., Any]:
+        return _compiled_step(*arguments)
 
     def step(self, inputs: Any, rate: float) -> Array:
         self._state, loss = self._step(self._state, self._workspace, inputs, np.float32(rate))
@@ -61,10 +67,10 @@ class JaxTrainer:
 @lru_cache(4)
 def _compiled_step(ops: JaxOps, objective: Objective, optimizer: Adam, layout: FlatLayout) -> Any:
     """Trainers of one objective, as for the folds or seeds of a run, share their compilations."""
-    return jax.jit(partial(_step, ops, objective, optimizer, layout), donate_argnums=0)
+    return jax.jit(partial(update, ops, objective, optimizer, layout), donate_argnums=0)
 
 
-def _step(
+def update(
     ops: JaxOps,
     objective: Objective,
     optimizer: Adam,
@@ -73,14 +79,18 @@ def _step(
     workspace: Array | None,
     inputs: Any,
     rate: Array,
+    combine: Callable[..., tuple[Array, Array]] = lambda gradient, loss: (gradient, loss),
 ) -> tuple[_State, Array]:
+    """One step. `combine` makes this worker's gradient and loss those of all the workers."""
+
     def loss_of(trainable: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         return objective(ops, trainable | state.frozen, inputs)
 
     weights = ops.split_weights(layout, state.vector)
     with jax.default_matmul_precision(PRECISION), lend(workspace):
         (loss, changed), gradients = jax.value_and_grad(loss_of, has_aux=True)(weights)
+    gradient, loss = combine(ops.join_weights(layout, gradients), jnp.asarray(loss))
     adam = optax.scale_by_adam(optimizer.beta1, optimizer.beta2, optimizer.epsilon)
-    direction, moments = adam.update(ops.join_weights(layout, gradients), state.moments)
+    direction, moments = adam.update(gradient, state.moments)
     vector = state.vector - rate * (direction + optimizer.weight_decay * state.vector)
-    return _State(vector, state.frozen | changed, moments), jnp.asarray(loss)
+    return _State(vector, state.frozen | changed, moments), loss

@@ -28,6 +28,12 @@ class PygBackend(Backend):
         self.ops = choose_ops(fused=not self.why_portable)
 
     @classmethod
+    def join(cls, device: str | None = None, fused: bool = True) -> Backend:
+        from isthmus_pyg.workers import join
+
+        return join(device, fused)
+
+    @classmethod
     def devices(cls) -> list[str]:
         return [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["cpu"]
 

@@ -34,7 +34,7 @@ class TorchTrainer:
             return backend.from_numpy(self._layout.join(arrays)).clone()
 
         vector = flat(weights)
-        vector.grad = torch.zeros_like(vector)
+        vector.grad = self._gradient = torch.zeros_like(vector)
         views = {name: view.detach().requires_grad_() for name, view in self._layout.split(vector).items()}
         self._weights = {
             n: views[n] if n in views else backend.from_numpy(w).clone() for n, w in weights.items()
@@ -61,11 +61,16 @@ class TorchTrainer:
     def step(self, inputs: Any, rate: float) -> Tensor:
         loss, state = self._objective(self._backend.ops, self._weights, self._backend.put(inputs))
         torch._foreach_copy_(self._gradients, gradients(loss, self._trainable))
+        loss = self._combine(self._gradient, loss.detach())
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.step()
         self._weights.update({name: value.detach() for name, value in state.items()})
         self._steps += 1
-        return loss.detach()
+        return loss
+
+    def _combine(self, gradient: Tensor, loss: Tensor) -> Tensor:
+        """Make `gradient` that of all the workers, and return the loss of all."""
+        return loss
 
     def weights(self) -> Weights:
         return {name: self._backend.to_numpy(weight).copy() for name, weight in self._weights.items()}

@@ -12,6 +12,7 @@ from isthmus.ops import Ops
 from isthmus.optimizer import Adam, AdamState
 from isthmus.parameters import Weights
 from isthmus.tree import map_arrays
+from isthmus.workers import Workers
 
 SPEC_VERSION = 1
 
@@ -44,6 +45,8 @@ class Backend(ABC):
     """Whether each new shape costs a compilation. If so, core pads batches to a few sizes."""
 
     ops: Ops
+    workers = Workers()
+    """The job that its trainers share each batch with: itself alone, unless `join` made it."""
 
     def __init__(self, device: str | None = None, fused: bool = True) -> None:
         """`device` defaults to the first of `devices()`. `fused=False` asks for the portable path."""
@@ -53,6 +56,11 @@ class Backend(ABC):
             found = ", ".join(devices)
             raise UnsupportedError(f"the {self.name} backend finds no device {device!r}; it has {found}")
         self.why_portable = self.why_not_fused() if fused else "the portable path was asked for"
+
+    @classmethod
+    def join(cls, device: str | None = None, fused: bool = True) -> "Backend":
+        """This process's backend in the data-parallel job that a launcher has started."""
+        raise UnsupportedError(f"the {cls.name} backend has no distributed training; use pyg or jax")
 
     @classmethod
     def devices(cls) -> list[str]:

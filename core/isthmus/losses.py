@@ -36,12 +36,15 @@ def squared_error(ops: Ops, outputs: Array, labels: Array) -> Array:
 
 
 def mean_loss(ops: Ops, loss: Loss, outputs: Array, labels: Array) -> Array:
-    """The mean of `loss` over the labels that are present, or zero if none is."""
+    """The mean of `loss` over the labels that are present, or zero if none is.
+
+    With several workers it is this one's share of that mean. The trainer adds up the shares.
+    """
     present = labels == labels
     # The loss never sees a NaN: masking it afterwards would still poison the gradient.
     each = ops.where(present, loss(ops, outputs, ops.where(present, labels, 0.0)), 0.0)
     count = ops.sum_over_workers(ops.sum(ops.cast(present, outputs).reshape((-1,)), 0))
-    return ops.sum_over_workers(ops.sum(each.reshape((-1,)), 0)) / ops.where(count > 0, count, 1.0)
+    return ops.sum(each.reshape((-1,)), 0) / ops.where(count > 0, count, 1.0)
 
 
 class StepInputs(NamedTuple):

@@ -1,6 +1,7 @@
 """Finds backends and models through entry points, and loads only the one that is asked for."""
 
 import os
+from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -21,20 +22,31 @@ def model_names() -> list[str]:
 
 
 def get_backend(
-    name: str | Backend | None = None, device: str | None = None, *, fused: bool = True
+    name: str | Backend | None = None,
+    device: str | None = None,
+    *,
+    fused: bool = True,
+    distributed: bool = False,
 ) -> Backend:
-    """The backend called `name`, else `ISTHMUS_BACKEND`, else the first of pyg, jax and reference to load."""
+    """The backend called `name`, else `ISTHMUS_BACKEND`, else the first of pyg, jax and reference to load.
+
+    With `distributed` it joins the job that a launcher has started, and waits for the other processes.
+    """
     if isinstance(name, Backend):
+        if distributed and name.workers.count == 1:
+            raise IsthmusError("for distributed training, give the backend's name and not an instance")
         return name
-    if name := name or os.environ.get("ISTHMUS_BACKEND"):
-        return backend_class(name)(device, fused)
+    found = _chosen_class(name or os.environ.get("ISTHMUS_BACKEND"))
+    return found.join(device, fused) if distributed else found(device, fused)
+
+
+def _chosen_class(name: str | None) -> type[Backend]:
+    if name:
+        return backend_class(name)
     for preferred in _PREFERRED:
-        try:
-            found = backend_class(preferred)
-        except IsthmusError:
-            continue
-        return found(device, fused)
-    return backend_class("reference")(device, fused)
+        with suppress(IsthmusError):
+            return backend_class(preferred)
+    return backend_class("reference")
 
 
 def backend_class(name: str) -> type[Backend]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from isthmus.cli import options
 
 _PASSED_ON = (
-    *("out", "overwrite", "resume", "report", "start", "recipe", "backend", "device", "seed"),
+    *("out", "overwrite", "resume", "report", "start", "recipe", "device", "seed"),
     *("epochs", "steps", "patience", "batch_size", "lr", "split", "folds", "ensemble"),
 )
 
@@ -25,6 +25,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--model", metavar="M", help="graph-network, graph-transformer or a plugin's")
     options.add_backend(parser)
     parser.add_argument("--device", metavar="D", help="such as cpu or cuda:0; default: the backend's best")
+    parser.add_argument(
+        "--distributed", action="store_true", help="share each batch among the workers of torchrun or srun"
+    )
     parser.add_argument("--seed", metavar="S", type=int, default=0, help="for weights and batch order")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--epochs", metavar="N", type=int, help="passes over the training data")
@@ -57,12 +60,19 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def run(arguments: Namespace) -> int:
+    from isthmus.registry import get_backend
     from isthmus.training import fit, folder
     from isthmus.training.metrics import Bounds, Score
     from isthmus.training.planning import overlap_note
 
     given = {name: getattr(arguments, name) for name in _PASSED_ON} | options.reading(arguments)
-    trained = fit(arguments.data, arguments.model, settings=dict(arguments.set), **given)
+    joined = (
+        get_backend(arguments.backend, arguments.device, distributed=True) if arguments.distributed else None
+    )
+    given |= {"backend": joined or arguments.backend, "settings": dict(arguments.set)}
+    trained = fit(arguments.data, arguments.model, **given)
+    if joined and not joined.workers.leads:
+        return 0
     metrics, out, models = trained.metrics, Path(arguments.out), len(trained.members)
     saved = (
         f"epoch {metrics['best_epoch']} of {len(metrics['epochs'])}" if models == 1 else f"{models} models"

@@ -41,6 +41,22 @@ class Batches:
         """The nodes, edges and graphs of each batch, `[batches, 3]`."""
         return np.stack([self.totals(graphs.n_node), self.totals(graphs.n_edge), np.diff(self.bounds)], 1)
 
+    def divided(self, graphs: GraphStore, workers: int) -> "Batches":
+        """Each batch as `workers` consecutive shares, of nearly equal nodes. A share may have no graph."""
+        if workers == 1:
+            return self
+        rows = graphs.n_node[self.order] + 1  # A graph with no node counts too.
+        total = _running_total(rows)
+        ends = total[self.bounds]
+        marks = ends[:-1, None] + np.diff(ends)[:, None] * (np.arange(workers) / workers)
+        # A graph goes to the share that holds its middle.
+        starts = np.searchsorted(total[:-1] + rows / 2, marks.ravel())
+        return Batches(self.order, np.r_[starts, self.bounds[-1]])
+
+    def largest_shares(self, graphs: GraphStore, workers: int) -> np.ndarray:
+        """Like `sizes`, for the most that any one worker gets of each batch."""
+        return self.divided(graphs, workers).sizes(graphs).reshape(-1, workers, 3).max(1)
+
 
 def _running_total(counts: np.ndarray) -> np.ndarray:
     return np.r_[0, np.cumsum(counts, dtype=np.int64)]
@@ -111,8 +127,22 @@ def choose_buckets(sizes: np.ndarray, repeats: np.ndarray | int = 1) -> list[Bat
 
 def pad_to_bucket(batch: GraphBatch, buckets: Sequence[BatchSize]) -> GraphBatch:
     """The batch padded to the first bucket that holds it, or as it is if none does."""
-    nodes, edges, graphs = size_of(batch)
+    bucket = _first_to_hold(size_of(batch), buckets)
+    return pad(batch, bucket) if bucket else batch
+
+
+def _first_to_hold(size: BatchSize, buckets: Sequence[BatchSize]) -> BatchSize | None:
     for bucket in buckets:
-        if nodes < bucket.nodes and edges <= bucket.edges and graphs < bucket.graphs:
-            return pad(batch, bucket)
-    return batch
+        if size.nodes < bucket.nodes and size.edges <= bucket.edges and size.graphs < bucket.graphs:
+            return bucket
+    return None
+
+
+def pad_share(share: GraphBatch, largest: BatchSize, buckets: Sequence[BatchSize]) -> GraphBatch:
+    """One worker's share of a batch. All take the bucket of the `largest`, as they run one program.
+
+    Without buckets, only a share of no graphs is padded: its worker must still take part in the step.
+    """
+    if bucket := _first_to_hold(largest, buckets):
+        return pad(share, bucket)
+    return share if len(share.n_node) else pad(share, BatchSize(1, 0, 1))

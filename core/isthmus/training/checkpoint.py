@@ -53,11 +53,12 @@ class Checkpoints:
         now = monotonic()
         self._due = now + max(MIN_SECONDS, (now - start) / TIME_SHARE)
 
-    def load(self) -> Checkpoint | None:
-        if not self.path.exists():
-            return None
+    def read(self) -> bytes | None:
+        return self.path.read_bytes() if self.path.exists() else None
+
+    def parse(self, content: bytes) -> Checkpoint:
         try:
-            arrays = safetensors.numpy.load(self.path.read_bytes())
+            arrays = safetensors.numpy.load(content)
         except safetensors.SafetensorError:
             arrays = {}
         if not np.array_equal(arrays.pop("checksum", ()), _checksum(arrays)):

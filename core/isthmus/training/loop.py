@@ -19,10 +19,11 @@ from isthmus.graph import Array, BatchSize
 from isthmus.losses import StepInputs
 from isthmus.noise import draw_keys
 from isthmus.parameters import Weights
-from isthmus.training.batching import Batches, choose_buckets, pad_to_bucket, training_epochs
+from isthmus.training.batching import Batches, choose_buckets, pad_share, training_epochs
 from isthmus.training.inference import Predictor
 from isthmus.training.metrics import Score, score_predictions
 from isthmus.training.recipes import Training
+from isthmus.training.sharing import own_part, shared_outputs
 from isthmus.training.task import Task
 
 _IN_FLIGHT = 8
@@ -57,11 +58,13 @@ class Padding(NamedTuple):
     def of(cls, jobs: Sequence[Job], backend: Backend, predictor: Predictor) -> "Padding":
         if not backend.static_shapes:
             return cls([], [])
-        sizes, passes = [], []
+        sizes, passes, workers = [], [], backend.workers
         for job in jobs:
-            epochs = [batches.sizes(job.graphs) for batches in job.epochs()]
+            epochs = [batches.largest_shares(job.graphs, workers.count) for batches in job.epochs()]
             sizes += epochs
-            passes += [(job.split["valid"], len(epochs)), (job.split["test"], 1)]
+            passes += [(own_part(workers, job.split["valid"]), len(epochs)), (job.split["test"], 1)]
+            if workers.processes > 1:  # The last scoring isn't shared.
+                passes.append((job.split["valid"], 1))
         return cls(choose_buckets(np.concatenate(sizes)), predictor.buckets(jobs[0].graphs, passes))
 
 
@@ -139,17 +142,26 @@ class Loop:
                     raise self._diverged(symptom, updated=epoch > 0 or len(losses) > 1)
                 bar.update()
 
-        for step, indices in enumerate(batches, self._first_steps[epoch]):
+        for step, inputs in enumerate(self._steps(epoch, batches), self._first_steps[epoch]):
             rate = self._job.training.rate(epoch, step, self._first_steps[-1])
-            pending.append(self._trainer.step(self._inputs(indices, step), rate))
+            pending.append(self._trainer.step(inputs, rate))
             settle(_IN_FLIGHT)
         settle(0)
         counts = batches.totals(self._label_counts)
         return float(counts @ losses / max(counts.sum(), 1))
 
-    def _inputs(self, indices: np.ndarray, step: int) -> StepInputs:
+    def _steps(self, epoch: int, batches: Batches) -> Iterator[Any]:
+        """What the trainer takes at each step: this process's shares of the batch."""
+        graphs, workers = self._job.graphs, self._backend.workers
+        remaining = iter(batches.divided(graphs, workers.count))
+        sizes = batches.largest_shares(graphs, workers.count).tolist()
+        for step, largest in enumerate(map(BatchSize._make, sizes), self._first_steps[epoch]):
+            shares = list(islice(remaining, workers.count))
+            yield workers.pack([self._inputs(shares[worker], step, largest) for worker in workers.own])
+
+    def _inputs(self, indices: np.ndarray, step: int, largest: BatchSize) -> StepInputs:
         job = self._job
-        batch = pad_to_bucket(job.graphs.take(indices), self._padding.training)
+        batch = pad_share(job.graphs.take(indices), largest, self._padding.training)
 
         def rows(table: np.ndarray, padding: float) -> np.ndarray:
             padded = np.full((len(batch.n_node), table.shape[1]), padding, np.float32)
@@ -171,7 +183,8 @@ class Loop:
         job, indices = self._job, self._job.split["valid"]
         if not len(indices):
             return Score(job.task.targets.metric, None)
-        outputs = self._predictor.outputs(weights, job.graphs, indices, self._padding.scoring)
+        workers, buckets = self._backend.workers, self._padding.scoring
+        outputs = shared_outputs(workers, self._predictor, weights, job.graphs, indices, buckets)
         relations = None if job.relations is None else job.relations[indices]
         return score_predictions(
             job.task.targets, job.task.predictions(outputs), job.labels[indices], relations

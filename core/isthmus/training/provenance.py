@@ -28,6 +28,7 @@ def describe_backend(backend: Backend) -> dict[str, Any]:
         "backend": {
             "name": backend.name,
             "device": backend.device,
+            "workers": backend.workers.count,
             "path": backend.path,
             "fused_operations": sorted(backend.fused_operations()),
         },

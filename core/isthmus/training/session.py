@@ -25,7 +25,7 @@ class Session:
 
     def __init__(self, run: Run, dataset: Dataset, training: Training, loss: Loss, backend: Backend) -> None:
         self._run, self._dataset, self._backend = run, dataset, backend
-        self._graphs = dataset.encoded(run.model.encoding())
+        self._graphs = dataset.inputs(run.model)
         relations = dataset.relations if dataset.relations is not None and dataset.relations.any() else None
         self._jobs = [
             Job(self._graphs, dataset.labels, run.folds[fold], task, training, seed, relations)
@@ -40,6 +40,7 @@ class Session:
         self._padding = Padding.of(self._jobs, backend, self._predictor)
 
     def train(self, progress: bool, checkpoints: Checkpoints | None, resumed: Checkpoint | None) -> Run:
+        """Of several processes, only the leader is given `checkpoints`."""
         done = resumed.models[:-1] if resumed else []
         while len(done) < len(self._jobs):
             if progress and len(self._jobs) > 1:
@@ -48,7 +49,8 @@ class Session:
             resumed = None
         members = zip(self._run.members, done, strict=True)
         run = replace(self._run, members=tuple(m._replace(weights=p.best_weights) for m, p in members))
-        metrics = self._metrics(run, done)
+        with self._backend.workers.together():
+            metrics = self._metrics(run, done)
         return replace(run, metrics=metrics, record=run.record | describe_backend(self._backend))
 
     def held_out(self, run: Run, part: str) -> tuple[np.ndarray, np.ndarray]:
@@ -65,8 +67,9 @@ class Session:
         trainer = self._backend.trainer(self._objective, weights, self._trainable, self._optimizer, state)
 
         def after_epoch(so_far: Progress) -> None:
-            if checkpoints:
-                checkpoints.save_if_due([*done, so_far], trainer)
+            with self._backend.workers.together():
+                if checkpoints:
+                    checkpoints.save_if_due([*done, so_far], trainer)
 
         loop = Loop(self._jobs[len(done)], self._backend, trainer, self._predictor, self._padding)
         return loop.run(progress, resumed.models[-1] if resumed else None, after_epoch)
@@ -79,11 +82,15 @@ class Session:
             )
         # A lone model's validation is scored again here, for the columns left out and the bounds.
         held = {part: self.held_out(run, part) for part in ("valid", "test")}
-        scores = {part: truth.score(run.targets, *held[part]) for part in held if len(held[part][0])}
+        scores = {
+            part: truth.score(run.targets, *held[part], run.fold_sizes(part))
+            for part in held
+            if len(held[part][0])
+        }
         metrics: dict[str, Any] = {"metric": run.targets.metric}
         metrics |= {part: scores.get(part, Score("", None)).value for part in held}
         metrics |= {key: models[0][key] for key in ("best_epoch", "epochs")}
-        ends = np.cumsum([len(fold["test"]) for fold in run.folds])[:-1]
+        ends = np.cumsum(run.fold_sizes("test"))[:-1]
         by_fold = zip(*(np.split(array, ends) for array in held["test"]), strict=True) if len(ends) else ()
         extras = {
             "left_out": {part: list(score.left_out) for part, score in scores.items() if score.left_out},
