@@ -72,10 +72,10 @@ def run(check: Check, backend: BackendChoice, device: str | None = None) -> list
     instances = [make(device, True)]
     if instances[0].path == "fused":
         instances.append(make(device, False))
-    return [_run_once(check, instance) for instance in instances]
+    return [run_once(check, instance) for instance in instances]
 
 
-def _run_once(check: Check, backend: Backend) -> Result:
+def run_once(check: Check, backend: Backend) -> Result:
     judge, detail = Judge(), ""
     status: Status = "failed"
     try:
