@@ -4,23 +4,23 @@ Dynamo passes over each call as one node. AOTAutograd then runs that node on fak
 block's program as an eager call would, and leaves the program's `operators` in the graph.
 """
 
-import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_scalar
 
-from isthmus.ops import Result, Segments
+from isthmus.ops import Segments
 from isthmus_kernels.fused import Request
 from isthmus_kernels.program import Program
-from isthmus_kernels.recorder import OPERATIONS
 from isthmus_kernels.signature import Signature, describe
 from isthmus_pyg import operators
 from isthmus_pyg.fused import FusedTorchOps
 from isthmus_pyg.ops import TorchOps
 from isthmus_pyg.paths import why_not_fused
+
+_blocks: list[Callable[..., Any]] = []
 
 
 class _PortableOps(TorchOps):
@@ -50,7 +50,7 @@ class _Array:
 
 def _stand_in(item: Any) -> Any:
     if type(item) is Segments:
-        return Segments(_stand_in(item.ids), _Size(item.size), _stand_in(item.sort))
+        return Segments(_stand_in(item.ids), cast(int, _Size(item.size)), _stand_in(item.sort))
     if isinstance(item, tuple | list):
         return getattr(item, "_make", type(item))(map(_stand_in, item))
     if isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool):
@@ -65,53 +65,37 @@ def _specialised(structure: Any) -> Any:
     return int(structure.size) if isinstance(structure, _Size) else structure
 
 
-class _OperatorOps(FusedTorchOps, _PortableOps):
-    """What a node runs, beyond Dynamo's sight."""
-
-    def _attempt(self, block: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        structure, arrays, dims = describe(_stand_in(arguments))
-        tensors, sizes = [array.tensor for array in arrays], tuple(dim.size for dim in dims)
-        done = self.execute(Request(block, Signature(_specialised(structure), tensors, sizes)), tensors)
-        return done and done[0].result(tensors, done[1])
-
+class _OperatorOps(FusedTorchOps):
     def launch(self, request: Request, program: Program, arrays: list[Tensor]) -> Sequence[Tensor]:
         return operators.forward(operators.name_of(program), list(request.dims), arrays)[:-1]
 
 
-@torch.compiler.allow_in_graph
-def _block_node(module: str, name: str, arguments: tuple[Any, ...]) -> Any:
-    return _OperatorOps().fuse(getattr(sys.modules[module], name), *arguments)
+def attempt(block: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """The block's result from the operators, or None if it has no program."""
+    # An exported program must run where Isthmus isn't installed.
+    return None if torch.compiler.is_exporting() else _node(_number(block), arguments)
+
+
+@torch.compiler.assume_constant_result
+def _number(block: Callable[..., Any]) -> int:
+    """A function can't be an argument of a node, but its place in a list can."""
+    if block not in _blocks:
+        _blocks.append(block)
+    return _blocks.index(block)
 
 
 @torch.compiler.allow_in_graph
-def _operation_node(name: str, arguments: tuple[Any, ...], options: tuple[tuple[str, Any], ...]) -> Any:
-    return getattr(_OperatorOps(), name)(*arguments, **dict(options))
+def _node(number: int, arguments: tuple[Any, ...]) -> Any:
+    return _call_operator(_blocks[number], arguments)
 
 
-@torch.compiler.allow_in_graph
-def _sort_node(ids: Tensor, size: int) -> Any:
-    return _OperatorOps().segments(ids, size)[::2]
+@torch.compiler.disable  # Or after a graph break, Dynamo would trace it as a frame of its own.
+def _call_operator(block: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    structure, arrays, dims = describe(_stand_in(arguments))
+    tensors, sizes = [array.tensor for array in arrays], tuple(cast(_Size, dim).size for dim in dims)
+    done = _OperatorOps().execute(Request(block, Signature(_specialised(structure), tensors, sizes)), tensors)
+    return done and done[0].result(tensors, done[1])
 
-
-class _NodeOps(_PortableOps):
-    """What Dynamo traces."""
-
-    def fuse(self, block: Callable[..., Result], *arguments: Any) -> Result:
-        if getattr(sys.modules[block.__module__], block.__name__, None) is not block:
-            return block(self, *arguments)
-        return _block_node(block.__module__, block.__name__, arguments)
-
-    def segments(self, ids: Tensor, size: int) -> Segments:
-        checked, sort = _sort_node(ids, size)
-        return Segments(checked, size, sort)
-
-
-def _as_node(name: str) -> Callable[..., Any]:
-    return lambda _, *arguments, **options: _operation_node(name, arguments, tuple(options.items()))
-
-
-for _name in OPERATIONS:
-    setattr(_NodeOps, _name, _as_node(_name))
 
 AVAILABLE = not why_not_fused("cpu")
-FUSED, PORTABLE = _NodeOps(torch_scatter=False), _PortableOps(torch_scatter=False)
+FUSED, PORTABLE = FusedTorchOps(), _PortableOps(torch_scatter=False)

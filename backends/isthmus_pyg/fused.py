@@ -1,7 +1,7 @@
 """Runs fused programs under autograd, on PyTorch's own OpenMP threads."""
 
 import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from isthmus_kernels.fused import OUT_OF_RANGE, FusedOps, Request
 from isthmus_kernels.program import Program
 from isthmus_pyg import buffers
 from isthmus_pyg.ops import TorchOps
+from isthmus_pyg.paths import is_transforming
 from isthmus_pyg.threads import run_on_threads
 
 
@@ -85,6 +86,22 @@ class FusedTorchOps(FusedOps, TorchOps):
     def __init__(self) -> None:
         super().__init__()
         self.uses_torch_scatter = False  # Segments carry the kernels' sort instead.
+
+    def checked(self, indices: Tensor, limit: int, what: str) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return super().checked(indices, limit, what)
+        from isthmus_pyg import compiled
+
+        return compiled.PORTABLE.checked(indices, limit, what)
+
+    def _attempt(self, block: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        if is_transforming():
+            return None
+        if not torch.compiler.is_compiling():
+            return super()._attempt(block, arguments)
+        from isthmus_pyg import compiled
+
+        return compiled.attempt(block, arguments)
 
     def execute(self, request: Request, arrays: list[Tensor]) -> tuple[Program, Sequence[Tensor]] | None:
         if not all(isinstance(x, Tensor) and x.is_cpu and x.layout is torch.strided for x in arrays):

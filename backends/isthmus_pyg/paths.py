@@ -36,7 +36,7 @@ def get_ops(device: torch.device | str = "cpu", fused: bool = True) -> Ops:
     """The spec's operations on tensors of this device, fused where there are kernels."""
     kind = torch.device(device).type
     if not torch.compiler.is_compiling():
-        return _shared_ops(kind, fused and not _is_transforming())
+        return _shared_ops(kind, fused and not is_transforming())
     from isthmus_pyg import compiled
 
     return compiled.FUSED if fused and has_kernels(kind) else compiled.PORTABLE
@@ -44,15 +44,16 @@ def get_ops(device: torch.device | str = "cpu", fused: bool = True) -> Ops:
 
 def has_kernels(device: str) -> bool:
     """Whether a call that is made now, on this type of device, can reach the kernels."""
+    if is_transforming():
+        return False
     if not torch.compiler.is_compiling():
-        return not (why_not_fused(device) or _is_transforming())
+        return not why_not_fused(device)
     from isthmus_pyg import compiled
 
-    # An exported program must run where Isthmus isn't installed.
     return device == "cpu" and compiled.AVAILABLE and not torch.compiler.is_exporting()
 
 
-def _is_transforming() -> bool:
+def is_transforming() -> bool:
     """Under `torch.func`, forward mode or `torch.jit.trace`, none of which can see into a kernel."""
     return (
         torch._C._are_functorch_transforms_active()

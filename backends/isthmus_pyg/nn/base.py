@@ -114,7 +114,7 @@ def pair(x: Any) -> tuple[Any, Any]:
     return (x[0], x[1]) if isinstance(x, tuple | list) else (x, x)
 
 
-def weights_of(linear: Module | None) -> Linear | None:
+def weights_of(linear: PygLinear | None) -> Linear | None:
     return None if linear is None else Linear(linear.weight.t(), linear.bias)
 
 

@@ -1,0 +1,13 @@
+"""The Python in the README and the pages on using Isthmus from other code runs as written."""
+
+import runpy
+
+import pytest
+
+from guides import write_script
+
+
+@pytest.mark.parametrize("page", ["../README.md", "native.md", "migrating.md"])
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "isthmus_pyg" in runpy.run_path(str(write_script(page, tmp_path / "page.py")))
