@@ -76,10 +76,10 @@ def _names() -> list[str]:
         for root in _roots()
         for path in (*root.glob("ogb/*"), *root.glob("tu/*"))
     ]
-    return ["sample", *OGB_SETS, *TU_SETS, *filter(_stored, local)]
+    return ["sample", *OGB_SETS, *TU_SETS, *filter(stored_at, local)]
 
 
-def _stored(name: str) -> Path | None:
+def stored_at(name: str) -> Path | None:
     for root in _roots():
         folder, archive = root / location_of(name), root / f"{location_of(name)}.zip"
         if folder.is_dir() or archive.is_file():
@@ -88,7 +88,7 @@ def _stored(name: str) -> Path | None:
 
 
 def _locate(name: str) -> Path:
-    if stored := _stored(name):
+    if stored := stored_at(name):
         return stored
     from isthmus.data.download import download
 

@@ -13,7 +13,7 @@ from typing import Any
 from isthmus.data.graph_lines import read_graph_lines
 from isthmus.data.molecule_files import read_sdf, read_smi
 from isthmus.data.options import ReadOptions
-from isthmus.data.records import Records
+from isthmus.data.records import MissingColumnError, Records
 from isthmus.data.sheets import read_delimited, read_parquet, read_workbook
 from isthmus.errors import IsthmusError
 
@@ -53,6 +53,8 @@ def open_records(path: Path, options: ReadOptions) -> Iterator[Records]:
         ) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise IsthmusError(f"{path}: the file is truncated or damaged ({error})") from None
+    except MissingColumnError as error:
+        raise MissingColumnError(f"{path}: {error}", error.column) from None
     except (IsthmusError, OSError, csv.Error) as error:
         raise IsthmusError(f"{path}: {error}") from None
 

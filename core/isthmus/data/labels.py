@@ -70,9 +70,7 @@ def read_labels(columns: Columns, count: int, options: ReadOptions, notation: No
         return _read_numbers(columns, options, notation)
     numeric = {_numeric(columns[name]) for name in names if not all(map(is_missing, set(columns[name])))}
     if numeric == {True} and options.task != "multiclass":
-        labels = _read_numbers(columns, options, notation)
-        if labels.targets.task != "multiclass":  # Among numbered classes, a word is one more class.
-            return labels
+        return _read_numbers(columns, options, notation)
     if len(numeric) > 1:
         raise IsthmusError(f"the targets {listed(names)} mix numbers and words; train them separately")
     # Sorted, so that of "Active" and "active" the same spelling wins whatever the rows' order.
@@ -114,6 +112,8 @@ def _read_numbers(columns: Columns, options: ReadOptions, notation: Notation) ->
             notes.append(f"{unsettled:,} bounds don't settle the class, and count as missing.")
         return Labels(*parse_labels(classes, "binary", names), None, notes)
     task = _task_of(numbers, options)
+    if not options.task and len(names) == 1 and 2 < len(_whole_levels(numbers, options)) <= _FEW_CLASSES:
+        notes.append("The labels are a few whole numbers; if they are classes, give --task multiclass.")
     if bounds.any():
         if task != "regression":
             raise IsthmusError(f"{listed(names)} has bounds, so making classes of it needs --threshold")
@@ -138,18 +138,18 @@ def _check_words(name: str, cells: Sequence[str]) -> list[str]:
 
 
 def _task_of(numbers: Numbers, options: ReadOptions) -> str:
-    """Two whole numbers are classes, and so are a few consecutive ones from -1, 0 or 1 that repeat."""
+    """Two whole numbers are classes. More are usually counts or grades, whose order matters."""
     if options.task:
         return options.task
-    present = numbers.values[~np.isnan(numbers.values)]
-    distinct = np.unique(present)
-    if options.log or numbers.relations.any() or not len(distinct) or (distinct != distinct.round()).any():
-        return "regression"
-    if len(distinct) <= 2:
-        return "binary" if len(distinct) == 2 or distinct[0] in (-1, 0, 1) else "regression"
-    numbered = distinct[0] in (-1, 0, 1) and (np.diff(distinct) == 1).all()
-    few = len(distinct) <= min(_FEW_CLASSES, len(present) // 2) and numbers.values.shape[1] == 1
-    return "multiclass" if numbered and few else "regression"
+    levels = _whole_levels(numbers, options)
+    return "binary" if len(levels) == 2 or levels in ([-1], [0], [1]) else "regression"
+
+
+def _whole_levels(numbers: Numbers, options: ReadOptions) -> list[float]:
+    """The distinct values, if they are all whole and exact, and so could be classes."""
+    distinct = np.unique(numbers.values[~np.isnan(numbers.values)])
+    measured = options.log or numbers.relations.any() or (distinct != distinct.round()).any()
+    return [] if measured else distinct.tolist()
 
 
 def _logarithm(numbers: Numbers, log: str, names: Sequence[str]) -> Numbers:

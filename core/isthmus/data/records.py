@@ -9,6 +9,14 @@ from isthmus.data.store import GraphStore
 from isthmus.errors import IsthmusError
 
 
+class MissingColumnError(IsthmusError):
+    """The input lacks the column that one of the options names."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 class Converted(NamedTuple):
     """The graphs of the usable structures, their canonical SMILES if any, and a reason or "" for all."""
 
@@ -61,7 +69,7 @@ def find_column(header: Sequence[str], name: str) -> str:
     """The header's spelling of a name that the user gave."""
     matches = [name] if name in header else [column for column in header if folded(column) == folded(name)]
     if not matches:
-        raise IsthmusError(f"there is no column {name!r}; the columns are {listed(header, 60)}")
+        raise MissingColumnError(f"there is no column {name!r}; the columns are {listed(header, 60)}", name)
     if len(matches) > 1 or f"{matches[0]} (2)" in header:
         raise IsthmusError(f"several columns are named {name!r}; rename all but one")
     return matches[0]

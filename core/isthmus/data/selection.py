@@ -37,6 +37,11 @@ def passing_rows(columns: Columns, count: int, tests: Sequence[str], notation: N
     return np.flatnonzero(passing)
 
 
+def tests_column(test: str, name: str) -> bool:
+    """Whether the test is about the column that it calls `name`."""
+    return any(test[: found.start()] == name for found in _OPERATOR.finditer(test))
+
+
 def parse_limit(text: str, test: str) -> float:
     """The number in a test that the user wrote."""
     if not re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", text):

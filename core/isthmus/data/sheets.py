@@ -11,7 +11,7 @@ from typing import IO, Any
 from zipfile import BadZipFile
 
 from isthmus.data.options import ReadOptions
-from isthmus.data.records import Records, distinct_names, find_column, folded, listed
+from isthmus.data.records import MissingColumnError, Records, distinct_names, find_column, folded, listed
 from isthmus.errors import IsthmusError
 
 _HEAD_ROWS = 50
@@ -166,8 +166,9 @@ def _smiles_column(header: list[str], options: ReadOptions) -> str:
             f"several columns may hold SMILES; choose with --smiles-column: {listed(found, 30)}"
         )
     if not found:
-        raise IsthmusError(
+        raise MissingColumnError(
             f"no column is named {options.smiles_column or 'SMILES'}; give the molecules' column with "
-            f"--smiles-column, or add a header if there is none. The columns seem to be {listed(header, 60)}"
+            f"--smiles-column, or add a header if there is none. The columns seem to be {listed(header, 60)}",
+            options.smiles_column or "",
         )
     return found[0]

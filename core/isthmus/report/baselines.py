@@ -9,6 +9,7 @@ from isthmus.data.dataset import Dataset
 from isthmus.data.fingerprints import BITS, RADIUS, fingerprints
 from isthmus.data.threads import thread_count
 from isthmus.report.findings import Findings
+from isthmus.training.metrics import RANKINGS
 
 MOST_FOR_BRANCHES = 6_000
 """The training molecules that choose the trees' branches. All of them fill the leaves."""
@@ -36,9 +37,8 @@ def trivial(findings: Findings) -> Contender:
     dataset, targets = findings.dataset, findings.dataset.targets
     constants = [np.tile(_constant(dataset, train), (len(scored), 1)) for train, scored in findings.folds]
     predictions = np.concatenate(constants)
-    if targets.metric in ("rocauc", "ap"):
-        # The folds' shares differ slightly, which would pass for a ranking.
-        return Contender("trivial", "a random ranking", np.broadcast_to(predictions[0], predictions.shape))
+    if targets.metric in RANKINGS:
+        return Contender("trivial", "a random ranking", predictions)
     phrase = "the training mean" if targets.task == "regression" else "the commonest class"
     return Contender("trivial", phrase, predictions)
 

@@ -1,6 +1,7 @@
 """Learning curves, and pictures of the predictions for each kind of task."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from isthmus.report.markup import Markup, join, note, shorten, tag
 from isthmus.report.plot import Axis, Plot, figure, svg, text
 from isthmus.report.scoring import Result
 from isthmus.report.summary import METRIC_NAMES, number
-from isthmus.training.metrics import _counts_above
+from isthmus.training.metrics import counts_above, scored_apart
 
 MOST_TARGETS = 12
 MOST_CLASSES = 20
@@ -47,6 +48,8 @@ def prediction_charts(findings: Findings, results: Sequence[Result]) -> Markup:
     if targets.task == "binary":
         figures = [chart for column in shown for chart in _ranking_curves(findings, results, column, size)]
         remarks.append(f"The positive class is “{targets.classes[-1]}”.")
+        if len(scored_apart(targets.metric, findings.fold_sizes)) > 1:
+            remarks.append("Each line is one fold.")
     else:
         figures = [chart for column in shown for chart in _parity_plots(findings, results, column, size)]
         if (np.isfinite(findings.labels[:, shown]).sum(0) > MOST_POINTS).any():
@@ -80,14 +83,19 @@ def _ranking_curves(findings: Findings, results: Sequence[Result], column: int, 
     precision = Plot(Axis("Recall", 0, 1), Axis("Precision", 0, 1), *size)
     roc.line([0, 1], [0, 1], "trivial")
     precision.line([0, 1], [truth.mean()] * 2, "trivial")
-    for contender in reversed([result.contender for result in results[:-1]]):
-        hits, misses = _counts_above(truth, contender.predictions[present, column])
-        recall = np.r_[0, hits / hits[-1]]
-        roc.line(np.r_[0, misses / misses[-1]], recall, contender.kind)
+    parts = scored_apart(findings.dataset.targets.metric, findings.fold_sizes)
+    for contender, rows in product(reversed([result.contender for result in results[:-1]]), parts):
+        known = present[rows]
+        labels, ranks = findings.labels[rows, column][known], contender.predictions[rows, column][known]
+        if len(np.unique(labels)) < 2:
+            continue
+        hits, misses = counts_above(labels, ranks)
+        recall, kind = np.r_[0, hits / hits[-1]], contender.kind + " thin" * (len(parts) > 1)
+        roc.line(np.r_[0, misses / misses[-1]], recall, kind)
         # Steps, whose area is the average precision. A straight line between two points would overstate it.
         rises = np.diff(recall) > 0
         steps = np.r_[0, recall[1:][rises]].repeat(2)[1:-1]
-        precision.line(steps, (hits / (hits + misses))[rises].repeat(2), contender.kind)
+        precision.line(steps, (hits / (hits + misses))[rises].repeat(2), kind)
     legend = {result.contender.kind: result.contender.name for result in results[:-1]} | {"trivial": "Chance"}
     name = findings.dataset.targets.names[column]
     return [roc.figure("ROC", legend, name), precision.figure("Precision and recall", legend, name)]

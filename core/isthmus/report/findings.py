@@ -32,6 +32,10 @@ class Findings:
         """The graph behind each row of `predictions`."""
         return np.concatenate([scored for _, scored in self.folds]).astype(np.intp)
 
+    @property
+    def fold_sizes(self) -> list[int]:
+        return [len(scored) for _, scored in self.folds]
+
     @cached_property
     def labels(self) -> np.ndarray:
         return self.dataset.labels[self.scored]

@@ -7,7 +7,7 @@ import numpy as np
 
 from isthmus.report.baselines import Contender
 from isthmus.report.findings import Findings
-from isthmus.training.metrics import Score, score, score_predictions
+from isthmus.training.metrics import RANKINGS, Score, score, score_predictions, scored_apart
 
 _AT_ONCE = 50
 """Resamples that are scored together: enough to vectorise, and few enough to stay in cache."""
@@ -26,11 +26,11 @@ class Result:
 
 def judge(findings: Findings, contenders: Sequence[Contender]) -> list[Result]:
     """Score all contenders on the same resamples, so that their differences can be compared too."""
-    targets, labels = findings.dataset.targets, findings.labels
+    targets, labels, folds = findings.dataset.targets, findings.labels, findings.fold_sizes
     answers = [answers_of(findings, contender.predictions) for contender in contenders]
     # The work grows with labels times resamples.
     rounds = int(np.clip(2e7 / max(np.isfinite(labels).sum(), 1), 200, 1000)) // _AT_ONCE
-    scorers = [weighted_scorer(targets.metric, labels, each) for each in answers]
+    scorers = [weighted_scorer(targets.metric, labels, each, folds) for each in answers]
     # Replicates are drawn together: as independent rows they would narrow the interval.
     groups, random = findings.groups, np.random.default_rng(0)
     size, resampled = groups.max() + 1, []
@@ -41,8 +41,11 @@ def judge(findings: Findings, contenders: Sequence[Contender]) -> list[Result]:
     return [
         Result(
             contender,
-            score_predictions(targets, contender.predictions, findings.labels, findings.relations),
-            [score(targets.metric, labels[:, [n]], its[:, [n]], [""]).value for n in range(labels.shape[1])],
+            score_predictions(targets, contender.predictions, labels, findings.relations, folds),
+            [
+                score(targets.metric, labels[:, [n]], its[:, [n]], [""], folds).value
+                for n in range(labels.shape[1])
+            ],
             its_resamples,
         )
         for contender, its, its_resamples in zip(contenders, answers, np.hstack(resampled), strict=True)
@@ -68,20 +71,31 @@ def answers_of(findings: Findings, predictions: np.ndarray) -> np.ndarray:
     return np.where(findings.relations * (predictions - labels) > 0, labels, predictions)
 
 
-def weighted_scorer(metric: str, labels: np.ndarray, answers: np.ndarray) -> Weighted:
+def weighted_scorer(
+    metric: str, labels: np.ndarray, answers: np.ndarray, folds: Sequence[int] = ()
+) -> Weighted:
     """`metrics.score` of many resamples at once. Sorting only once makes it fast enough for a bootstrap."""
+    if len(parts := scored_apart(metric, folds)) > 1:
+        each = [(weighted_scorer(metric, labels[rows], answers[rows]), rows) for rows in parts]
+        return lambda weights: _mean([scorer(weights[rows]) for scorer, rows in each], weights)
     columns = []
     for truth, answer in zip(labels.T, answers.T, strict=True):
         if len(rows := np.flatnonzero(~np.isnan(truth))):
-            prepare = _ranking if metric in ("rocauc", "ap") else _averaging
+            prepare = _ranking if metric in RANKINGS else _averaging
             columns.append(prepare(metric, rows, truth[rows].astype(np.float64), answer[rows]))
 
     def scorer(weights: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            scores = np.array([column(weights) for column in columns]).reshape(-1, weights.shape[1])
-            return np.nansum(scores, 0) / (~np.isnan(scores)).sum(0)
+            return _mean([column(weights) for column in columns], weights)
 
     return scorer
+
+
+def _mean(scores: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """In each resample, the mean of the scores that exist."""
+    table = np.array(scores).reshape(-1, weights.shape[1])
+    with np.errstate(invalid="ignore"):
+        return np.nansum(table, 0) / (~np.isnan(table)).sum(0)
 
 
 def _averaging(metric: str, rows: np.ndarray, truth: np.ndarray, answer: np.ndarray) -> Weighted:

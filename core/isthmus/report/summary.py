@@ -8,6 +8,7 @@ from isthmus.report.findings import Findings
 from isthmus.report.markup import Markup, count, join, note, shorten, table, tag
 from isthmus.report.plot import Axis
 from isthmus.report.scoring import Result, interval
+from isthmus.training.metrics import RANKINGS
 
 METRIC_NAMES = {"rocauc": "ROC-AUC", "ap": "Average precision", "accuracy": "Accuracy", "rmse": "RMSE"}
 _MEANINGS = {
@@ -31,7 +32,7 @@ def summary(findings: Findings, results: Sequence[Result]) -> Markup:
     model, metric = results[0], findings.dataset.targets.metric
     where = _WHERE[findings.scored_on]
     if model.score.value is None:
-        lacks = "only one class, or no labels" if metric in ("rocauc", "ap") else "no labels"
+        lacks = "only one class, or no labels" if metric in RANKINGS else "no labels"
         return tag("p", f"There is no {METRIC_NAMES[metric]}: every target has {lacks} in {where}.")
 
     labels, groups = _evidence(findings, model)
@@ -113,6 +114,8 @@ def _caveats(findings: Findings, model: Result) -> list[str]:
         caveats.append(f"It is the mean over {count(len(targets.names) - len(left_out), 'target')}.")
     elif targets.task == "binary":
         caveats.append(f"Of the labels, {(findings.labels == 1).sum():,} are positive.")
+    if targets.metric in RANKINGS and len(findings.folds) > 1:
+        caveats.append("Each fold is ranked by its own model, and the folds' scores are averaged.")
     if left_out:
         names = ", ".join(left_out[:8]) + (f" and {len(left_out) - 8:,} more" if len(left_out) > 8 else "")
         caveats.append(f"Left out, with one class or no labels: {names}.")

@@ -1,5 +1,6 @@
 """The result of scoring a run, and the labels that it is scored against."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -21,6 +22,7 @@ class Evaluation:
     targets: dict[str, str]  # The data's column that each of the run's targets was scored against.
     bounds: Bounds | None
     unusable: int  # Records that gave no graph, and so no score.
+    skipped: tuple[str, ...]  # The run's reading options whose columns the data lacks.
 
     def __str__(self) -> str:
         lines = [str(Score(self.metric, self.score, self.left_out, self.bounds))]
@@ -33,6 +35,10 @@ class Evaluation:
             lines.append(f"Overlap with the training set: {self.overlap:,} graphs.")
         if self.unusable:
             lines.append(f"Unusable records, which aren't scored: {self.unusable:,}.")
+        if self.skipped:
+            lines.append(
+                f"The data has no column for the run's {', '.join(self.skipped)}, so it went without."
+            )
         for ours, theirs in self.targets.items():
             if ours != theirs:
                 lines.append(f"The run predicts {ours!r}, and was scored against {theirs!r}.")
@@ -44,9 +50,11 @@ class Labels(NamedTuple):
     relations: np.ndarray | None
     columns: dict[str, str]  # The data's column that serves each target.
 
-    def score(self, targets: Targets, indices: np.ndarray, predictions: np.ndarray) -> Score:
+    def score(
+        self, targets: Targets, indices: np.ndarray, predictions: np.ndarray, folds: Sequence[int] = ()
+    ) -> Score:
         relations = None if self.relations is None else self.relations[indices]
-        return score_predictions(targets, predictions, self.values[indices], relations)
+        return score_predictions(targets, predictions, self.values[indices], relations, folds)
 
 
 def matching_labels(dataset: Dataset, targets: Targets) -> Labels:

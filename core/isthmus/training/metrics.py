@@ -1,12 +1,15 @@
 """Metrics, defined as OGB's evaluator defines them: the mean over tasks, without missing labels."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from isthmus.data.dataset import Targets
 from isthmus.errors import IsthmusError
+
+RANKINGS = ("rocauc", "ap")
 
 
 class Bounds(NamedTuple):
@@ -43,7 +46,11 @@ class Score(NamedTuple):
 
 
 def score_predictions(
-    targets: Targets, predictions: np.ndarray, labels: np.ndarray, relations: np.ndarray | None = None
+    targets: Targets,
+    predictions: np.ndarray,
+    labels: np.ndarray,
+    relations: np.ndarray | None = None,
+    folds: Sequence[int] = (),
 ) -> Score:
     """The score of probabilities or values, as a run predicts them."""
     if failed := np.isnan(predictions).any(1).sum():
@@ -56,39 +63,56 @@ def score_predictions(
     elif targets.metric == "accuracy":
         predictions = predictions > 0.5
     if relations is None or not (bound := (relations != 0) & ~np.isnan(labels)).any():
-        return score(targets.metric, labels, predictions, targets.names)
+        return score(targets.metric, labels, predictions, targets.names, folds)
     kept = bound & (relations * (predictions - labels) >= 0)
     exact = score(targets.metric, np.where(bound, np.nan, labels), predictions, targets.names)
     whole = score(targets.metric, labels, np.where(kept, labels, predictions), targets.names)
     return whole._replace(bounds=Bounds(int(bound.sum()), int(kept.sum()), exact.value))
 
 
-def score(metric: str, labels: np.ndarray, predictions: np.ndarray, names: Sequence[str]) -> Score:
-    """Both arrays are `[graphs, tasks]`. Predictions are ranks, classes or values, as the metric needs."""
+def score(
+    metric: str, labels: np.ndarray, predictions: np.ndarray, names: Sequence[str], folds: Sequence[int] = ()
+) -> Score:
+    """Both arrays are `[graphs, tasks]`. Predictions are ranks, classes or values, as the metric needs.
+
+    `folds` has the lengths of the runs of rows that different models predicted.
+    """
+    if len(parts := scored_apart(metric, folds)) > 1:
+        each = [score(metric, labels[rows], predictions[rows], names) for rows in parts]
+        defined = [one.value for one in each if one.value is not None]
+        never = tuple(name for name in names if all(name in one.left_out for one in each))
+        return Score(metric, float(np.mean(defined)) if defined else None, never)
     values, left_out = [], []
     for name, truth, predicted in zip(names, labels.T, predictions.T, strict=True):
         present = ~np.isnan(truth)
         truth, predicted = truth[present].astype(np.float64), predicted[present]
-        if len(np.unique(truth)) < (2 if metric in ("rocauc", "ap") else 1):
+        if len(np.unique(truth)) < (2 if metric in RANKINGS else 1):
             left_out.append(name)
         else:
             values.append(METRICS[metric](truth, predicted))
     return Score(metric, float(np.mean(values)) if values else None, tuple(left_out))
 
 
-def _counts_above(labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def scored_apart(metric: str, folds: Sequence[int]) -> list[slice]:
+    """The rows whose scores are averaged. Models differ in calibration, so their outputs share no ranking."""
+    if metric not in RANKINGS or len(folds) < 2:
+        return [slice(None)]
+    return [slice(start, stop) for start, stop in pairwise(accumulate(folds, initial=0))]
+
+
+def counts_above(labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The positives and the negatives at or above each distinct score, from the highest down."""
     _, level = np.unique(-scores, return_inverse=True)
     return np.bincount(level, labels).cumsum(), np.bincount(level, 1 - labels).cumsum()
 
 
 def _roc_auc(labels: np.ndarray, scores: np.ndarray) -> float:
-    positives, negatives = _counts_above(labels, scores)
+    positives, negatives = counts_above(labels, scores)
     return float(np.trapezoid(np.r_[0, positives / positives[-1]], np.r_[0, negatives / negatives[-1]]))
 
 
 def _average_precision(labels: np.ndarray, scores: np.ndarray) -> float:
-    positives, negatives = _counts_above(labels, scores)
+    positives, negatives = counts_above(labels, scores)
     return np.diff(positives, prepend=0) @ (positives / (positives + negatives)) / positives[-1]
 
 

@@ -1,26 +1,59 @@
 """Reading data for a run: the options to read it with, and whether its features are the run's."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from isthmus.data import Dataset, ReadOptions, load_dataset
+from isthmus.data.records import MissingColumnError
+from isthmus.data.selection import tests_column
 from isthmus.errors import IsthmusError
 from isthmus.schema import Schema
 
 FEATURES = ("nodes", "edges", "globals")
 
+Read = TypeVar("Read")
+
 
 def with_changes(options: ReadOptions, given: Mapping[str, Any]) -> ReadOptions:
-    """The options, less any that `given` overrides. `target` is another name for `targets`."""
+    """The options, less any that `given` overrides. `target` is another name for `targets`.
+
+    An empty string clears an option.
+    """
     defaults = vars(ReadOptions())
     changes = {"targets" if key == "target" else key: value for key, value in given.items()}
     if unknown := [key for key in changes if key not in defaults]:
         raise IsthmusError(f"unknown option {unknown[0]!r}; those for reading data are {', '.join(defaults)}")
-    return replace(options, **{k: v for k, v in changes.items() if v is not None and v != defaults[k]})
+    changes = {key: value for key, value in changes.items() if value is not None and value != defaults[key]}
+    cleared = {key: defaults[key] for key, value in changes.items() if value in ("", ("",), [""])}
+    return replace(options, **changes | cleared)
+
+
+def read_as_trained(
+    read: Callable[[ReadOptions], Read], stored: ReadOptions, given: Mapping[str, Any]
+) -> tuple[Read, tuple[str, ...]]:
+    """`read` with a run's options and the `given` ones, and the run's that were skipped for want of a column.
+
+    Targets and features are never skipped, and nor is an option that was given.
+    """
+    skipped: list[str] = []
+    while True:
+        options = with_changes(stored, given)
+        try:
+            return read(options), tuple(skipped)
+        except MissingColumnError as error:
+            lacks = error.column
+            names = [name for name in ("smiles_column", "relation_column") if getattr(stored, name) == lacks]
+            tests = [test for test in stored.where if tests_column(test, lacks)]
+            where = tuple(test for test in stored.where if test not in tests)
+            stored = replace(stored, where=where, **dict.fromkeys(names))
+            if with_changes(stored, given) == options:
+                raise
+            skipped += [f"--{name.replace('_', '-')} {lacks!r}" for name in names]
+            skipped += [f"--where {test!r}" for test in tests]
 
 
 def load_labelled(data: Any, options: ReadOptions, labels: Collection[Any] | None) -> Dataset:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -10,8 +11,9 @@ import numpy as np
 from tqdm import tqdm
 
 from isthmus.backend import Backend
-from isthmus.data import Dataset, GraphStore, ReadOptions, Targets, stream_dataset
+from isthmus.data import Chunk, Dataset, GraphStore, ReadOptions, Targets, stream_dataset
 from isthmus.data.hashing import graph_hashes
+from isthmus.data.shards import WHOLE, Shard
 from isthmus.errors import IsthmusError
 from isthmus.graph import BatchSize
 from isthmus.model import Model
@@ -21,7 +23,7 @@ from isthmus.schema import Schema
 from isthmus.training import table
 from isthmus.training.evaluation import Evaluation, matching_labels
 from isthmus.training.inference import Predictor
-from isthmus.training.reading import load_labelled, require_features, with_changes
+from isthmus.training.reading import load_labelled, read_as_trained, require_features
 from isthmus.training.splits import Split
 from isthmus.training.task import Task
 
@@ -95,6 +97,7 @@ class Run:
         backend: str | Backend | None = None,
         *,
         out: str | PathLike[str] | None = None,
+        shard: str | tuple[int, int] | None = None,
         embed: bool = False,
         progress: bool = False,
         **reading: Any,
@@ -102,12 +105,22 @@ class Run:
         """`[members, records, columns]` for one chunk of the input after another, in bounded memory.
 
         With `out`, the results are also written as a CSV file, which appears when the stream ends.
+        `shard=(i, n)` takes part `i`, counted from 0, of `n`; their files, end to end, are the whole's file.
         """
+        part = WHOLE if shard is None else Shard.parse(shard)
+
+        def begin(options: ReadOptions) -> tuple[Chunk, Iterator[Chunk]]:
+            chunks = stream_dataset(data, options, part)
+            return next(chunks), chunks
+
+        (first, rest), _ = read_as_trained(begin, self.options.for_prediction(), reading)
         if out is not None:
-            table.check_destination(out, data)
-        chunks = stream_dataset(data, with_changes(self.options.for_prediction(), reading))
+            cells = [column[0] for column in first.columns.values() if column and part.index]
+            table.check_destination(out, data, cells)
+        chunks = chain(iter([first]), rest)
+        del first  # Its memory is free once it has been predicted.
         with ExitStack() as stack:
-            append = None if out is None else stack.enter_context(table.writing(out))
+            append = None if out is None else stack.enter_context(table.writing(out, not part.index))
             disable, records = None if progress else True, 0
             bar = stack.enter_context(tqdm(total=1, bar_format=_PROGRESS, leave=False, disable=disable))
             for chunk in chunks:
@@ -141,13 +154,16 @@ class Run:
         **reading: Any,
     ) -> Evaluation:
         """Score what was held out of the run's own data, or the whole of any other data."""
-        dataset = self._labelled(data, with_changes(self.options, reading), labels)
+        dataset, skipped = read_as_trained(
+            lambda how: self._labelled(data, how, labels), self.options, reading
+        )
         self.require_features(dataset)
         truth, predictor = matching_labels(dataset, self.targets), self._predictor(backend)
         graphs, overlap = dataset.inputs(self.model), None
         if dataset.fingerprint == self.record["data"]["fingerprint"]:
             split: Any = "test" if len(self.folds) == 1 else "folds"
             indices, predictions = self.held_out(graphs, "test", predictor)
+            sizes = self.fold_sizes("test")
             if not len(indices):
                 raise IsthmusError(f"the run kept no test split of {dataset.name}; evaluate it on other data")
         else:
@@ -155,11 +171,19 @@ class Run:
             if not len(indices):
                 raise IsthmusError(f"{dataset.name} has no labelled graph")
             predictions = _predictions(self.members, predictor, graphs, indices).mean(0)
-            overlap = self.overlap(dataset, indices)
-        metric, value, left_out, bounds = truth.score(self.targets, indices, predictions)
+            overlap, sizes = self.overlap(dataset, indices), [len(indices)]
+        metric, value, left_out, bounds = truth.score(self.targets, indices, predictions, sizes)
         counts = len(indices), overlap
         return Evaluation(
-            metric, value, split, *counts, tuple(left_out), truth.columns, bounds, len(dataset.unusable)
+            metric,
+            value,
+            split,
+            *counts,
+            tuple(left_out),
+            truth.columns,
+            bounds,
+            len(dataset.unusable),
+            skipped,
         )
 
     def held_out(
@@ -172,6 +196,10 @@ class Run:
                 members = [member for member in self.members if member.fold == number]
                 predictions.append(_predictions(members, predictor, graphs, fold[part], buckets).mean(0))
         return np.concatenate([fold[part] for fold in self.folds]), np.concatenate(predictions)
+
+    def fold_sizes(self, part: str) -> list[int]:
+        """How many of the rows of `held_out` each fold has."""
+        return [len(fold[part]) for fold in self.folds]
 
     def overlap(self, dataset: Dataset, indices: np.ndarray) -> int:
         """How many of these graphs the run was trained on."""

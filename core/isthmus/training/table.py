@@ -22,8 +22,11 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 _OUR_HEADER = re.compile(rb'(^|,)"?(pred_|embedding_0).*,error_*\r?$', re.MULTILINE)
 
 
-def check_destination(out: str | PathLike[str], source: object) -> None:
-    """Predictions replace only an empty file or earlier predictions, and never their own input."""
+def check_destination(out: str | PathLike[str], source: object, first_cells: Sequence[str] = ()) -> None:
+    """Predictions replace only an empty file or earlier predictions, and never their own input.
+
+    A later shard has no header, so its earlier output is known by `first_cells`, those of its first record.
+    """
     path = Path(out)
     if not path.exists():
         return
@@ -32,13 +35,21 @@ def check_destination(out: str | PathLike[str], source: object) -> None:
         raise IsthmusError(f"{out} is the input; write the predictions to another file")
     if path.is_file():
         with path.open("rb") as file:
-            if not (header := file.readline(1 << 20)) or _OUR_HEADER.search(header):
-                return
+            head = file.read(1 << 20)
+        start = _csv_text([[*map(_as_text, first_cells), ""]]).removesuffix(b"\r\n")
+        if (
+            not head
+            or _OUR_HEADER.search(head.partition(b"\n")[0])
+            or (first_cells and head.startswith(start))
+        ):
+            return
     raise IsthmusError(f"{out} exists and isn't a file of predictions; choose another name")
 
 
 @contextmanager
-def writing(out: str | PathLike[str]) -> Iterator[Callable[[dict[str, list[str]], Columns], None]]:
+def writing(
+    out: str | PathLike[str], with_header: bool = True
+) -> Iterator[Callable[[dict[str, list[str]], Columns], None]]:
     """Yield a function that appends rows: the input's own columns, then ours. The file appears when whole.
 
     One of our columns takes a trailing `_` if the input has its name.
@@ -53,7 +64,8 @@ def writing(out: str | PathLike[str]) -> Iterator[Callable[[dict[str, list[str]]
             columns[name] = cells
         if not header:
             header.extend(columns)
-            writer.writerow(map(_as_text, header))
+            if with_header:
+                writer.writerow(map(_as_text, header))
         writer.writerows(zip(*(columns[name] for name in header), strict=True))
 
     with atomic_file(Path(out)) as staged, staged.open("w", newline="", encoding="utf-8") as file:
@@ -96,9 +108,13 @@ def error_column(errors: Sequence[str]) -> Columns:
 
 
 def unusable_csv(unusable: Sequence[tuple[int, str, str]]) -> bytes:
-    text = io.StringIO()
     rows = ((record, _as_text(given), _as_text(reason)) for record, given, reason in unusable)
-    csv.writer(text).writerows([("record", "input", "reason"), *rows] if unusable else [])
+    return _csv_text([("record", "input", "reason"), *rows] if unusable else [])
+
+
+def _csv_text(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
     return text.getvalue().encode()
 
 
