@@ -33,13 +33,14 @@ class TritonJaxOps(TritonOps, JaxOps):
 
         operation = jax.custom_vjp(lambda *arguments: forward(*arguments)[0])
         operation.defvjp(forward, backward)
-        return operation(*map_arrays(jnp.asarray, (arrays_in(index), *inputs)))
+        return operation(arrays_in(index), *inputs)
 
     def launch(
         self, kernel: Any, programs: int, inputs: Sequence[Any], outputs: Sequence[Output], **constants: int
     ) -> Sequence[Array]:
         from jax_triton import triton_call
 
+        inputs = map_arrays(jnp.asarray, inputs)
         wanted = [jax.ShapeDtypeStruct(*output) for output in outputs]
         return triton_call(*inputs, kernel=kernel, out_type=wanted, grid=programs, **constants)
 

@@ -26,6 +26,8 @@ def why_not_fused(device: str) -> str | None:
 
 
 def _start_triton() -> str | None:
+    if gpu.interpreted():
+        return "jax-triton can't use Triton's interpreter"
     if not find_spec("jax_triton"):
         return "jax-triton isn't installed; it needs Python 3.12, JAX 0.11 and Triton 3.7"
     # It may have been installed without regard to its requirements, and then fails only at a launch.

@@ -10,6 +10,8 @@ from itertools import count
 from math import ceil, prod
 from typing import Any, NamedTuple, Protocol
 
+from triton import cdiv, next_power_of_2
+
 from isthmus.graph import Array
 from isthmus.ops import Edges, Segments
 from isthmus_kernels.gpu import interpreted, kernels
@@ -17,9 +19,6 @@ from isthmus_kernels.gpu import interpreted, kernels
 LONGEST_STRIDE = 256
 WIDEST = 8192
 """The largest head, or row without heads, that a program can hold."""
-
-_TILE = 1 << 16 if interpreted() else 1024
-"""The elements that a program holds. The interpreter pays for each operation, and little for its size."""
 
 Output = tuple[tuple[int, ...], Any]  # A shape and a dtype.
 
@@ -65,6 +64,13 @@ def index(launcher: Launcher, ids: Array, size: int) -> Index:
     return Index(order, (*passes, offsets))
 
 
+def _lanes(total: int, columns: int) -> int:
+    """How many lanes a program takes."""
+    if interpreted():  # It pays for each operation, and little for its size.
+        return min(next_power_of_2(total), (1 << 16) // columns)
+    return min(max(1024 // columns, 1), 128)
+
+
 def _run(
     launcher: Launcher,
     kernel: Any,
@@ -76,9 +82,9 @@ def _run(
 ) -> Sequence[Array]:
     """Launch over the lanes of `counts[0]` rows, each of `row`'s heads and head size."""
     heads, size = row
-    columns = 1 << (size - 1).bit_length()
-    lanes = max(_TILE // max(columns, 8), 1)
-    programs = -(-counts[0] * heads // lanes)
+    columns = next_power_of_2(size)
+    lanes = _lanes(counts[0] * heads, columns)
+    programs = cdiv(counts[0] * heads, lanes)
     sizes = {"HEADS": heads, "SIZE": size, "COLUMNS": columns, "LANES": lanes}
     return launcher.launch(kernel, programs, [*arrays, *counts], outputs, **flags, **sizes)
 
