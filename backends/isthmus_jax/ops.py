@@ -10,6 +10,7 @@ import numpy as np
 from isthmus.graph import Array, check_range
 from isthmus.ops import Ops, Segments
 from isthmus.parameters import FlatLayout
+from isthmus_jax.banded import attend_within
 
 PRECISION = "highest"
 """Of matrix products. A GPU would otherwise multiply float32 in TF32, which PyTorch doesn't."""
@@ -64,6 +65,9 @@ class JaxOps(Ops):
         filled = self.segment_count(segments, segments.ids) > 0
         peak = jraph.segment_max(x, segments.ids, segments.size)
         return jnp.where(filled.reshape((segments.size,) + (1,) * (x.ndim - 1)), peak, 0)
+
+    def _attend_within(self, q: Array, k: Array, v: Array, ids: Array) -> Array:
+        return attend_within(q, k, v, ids)
 
     def split_weights(self, layout: FlatLayout, vector: Array) -> dict[str, Array]:
         return layout.split(vector)

@@ -10,9 +10,9 @@ from isthmus.graph import MAX_ROWS, Array
 from isthmus.ops import Edges, Ops, Result, Segments, check_edges
 from isthmus_kernels.plan import Dim, UnfusableError
 from isthmus_kernels.program import Program
-from isthmus_kernels.recorder import OPERATIONS, Recorder
+from isthmus_kernels.recorder import Recorder
 from isthmus_kernels.signature import Signature, describe, rebuild
-from isthmus_kernels.tape import Value, require
+from isthmus_kernels.tape import OPERATIONS, Value, require
 
 OUT_OF_RANGE = "a node, segment or category index is out of range: it is negative or too large"
 

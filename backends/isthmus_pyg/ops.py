@@ -78,6 +78,9 @@ class TorchOps(Ops):
     def relu(self, x: Tensor) -> Tensor:
         return x.relu()
 
+    def sigmoid(self, x: Tensor) -> Tensor:
+        return x.sigmoid()
+
     def log_softmax(self, x: Tensor) -> Tensor:
         return x.log_softmax(1)
 
@@ -85,3 +88,18 @@ class TorchOps(Ops):
         y = torch.nn.functional.linear(x, layer.weight.T, layer.bias)
         y = y if residual is None else y + residual
         return y.relu() if relu else y
+
+    def _attend_within(self, q: Tensor, k: Tensor, v: Tensor, ids: Tensor) -> Tensor:
+        # Graphs within a factor of two in size are padded together, so a large one costs the rest nothing.
+        counts = ids.unique_consecutive(return_counts=True)[1]
+        starts, levels, y = counts.cumsum(0) - counts, counts.log2().ceil(), torch.zeros_like(v)
+        for level in levels.unique():
+            sizes = counts[levels == level, None]
+            places = torch.arange(int(sizes.max()), device=ids.device)
+            real = places < sizes
+            rows = starts[levels == level, None] + places * real
+            own, keys, values = (self.take(x, rows.flatten()).unflatten(0, rows.shape) for x in (q, k, v))
+            scores = torch.einsum("gihd,gjhd->ghij", own, keys).masked_fill(~real[:, None, None], -torch.inf)
+            attended = torch.einsum("ghij,gjhd->gihd", scores.softmax(3), values)
+            y = y.index_copy(0, rows[real], attended[real].to(y.dtype))
+        return y

@@ -36,6 +36,11 @@ def threshold(rate: float) -> int:
     return round(rate * (1 << BITS))
 
 
+def gain(rate: float) -> float:
+    """What the elements that are kept are multiplied by."""
+    return 1 / (1 - rate) if rate < 1 else 0.0
+
+
 def draw_keys(batch: GraphBatch, seed: int, step: int, graphs: ArrayLike | None = None) -> Keys:
     """The keys for one step. `graphs` numbers the batch's real graphs, as by their place in the data set."""
     numbers = np.arange(len(batch.n_node), dtype=np.int32)

@@ -3,8 +3,8 @@
 A backend implements the abstract methods, the *primitives*. The rest are *composites*: defined here,
 once, from primitives. A backend may override one with something faster that gives the same result.
 
-Arrays also have `shape`, `reshape`, basic slicing, comparisons and `+ - * / @` with broadcasting, and
-int32 arrays have `^ & >>` and wrap around.
+Arrays also have `shape`, `reshape`, `T`, basic slicing, comparisons and `+ - * / @` with broadcasting,
+and int32 arrays have `^ & >>` and wrap around.
 """
 
 from abc import ABC, abstractmethod
@@ -172,7 +172,7 @@ class Ops(ABC):
         features = self.constant(np.arange(prod(x.shape[1:])), keys)
         bits = noise.mix(noise.mix(keys ^ site)[:, None] + features) & (1 << noise.BITS) - 1
         kept = self.cast(bits >= noise.threshold(rate), x).reshape(x.shape)
-        return x * kept * (1 / (1 - rate) if rate < 1 else 0.0)
+        return x * kept * noise.gain(rate)
 
     def log_softmax(self, x: Array) -> Array:
         """Along each row of a matrix."""
@@ -315,18 +315,23 @@ class Ops(ABC):
         """Scaled dot-product attention of each node over all the nodes of its graph, itself included.
 
         Each graph's nodes are consecutive. `mask` is false on whole graphs, whose rows come out as zeros.
-        This definition scores every pair of nodes in the batch, so a backend should override it.
         """
         check_attention(q, k, v)
-        real, heads = mask[:, None, None], []
-        q, k, v = (self.where(real, x, 0.0) for x in (q, k, v))
-        together = graphs.ids[:, None] == graphs.ids
-        for head in range(q.shape[1] if q.shape[0] else 0):
-            scores = self.sum(q[:, None, head] * k[:, head], 2) * q.shape[2] ** -0.5
-            weights = self.exp(self.log_softmax(self.where(together, scores, -np.inf)))
-            values = self.where(together[:, :, None], v[:, head], 0.0)  # NaN stays in its own graph.
-            heads.append(self.sum(weights[:, :, None] * values, 1)[:, None])
-        return self.concat(heads, 1) if heads else v
+        if not q.shape[0]:
+            return q + k + v
+        q, k, v = (self.where(mask[:, None, None], x, 0.0) for x in (q * q.shape[2] ** -0.5, k, v))
+        # A weight of zero would carry a NaN into other graphs, so values that aren't finite go round.
+        finite = self.where(v - v == 0, v, 0.0)
+        rest = self.gather(self.segment_sum(self.stop_gradient(v - finite), graphs), graphs)
+        return self._attend_within(q, k, finite, graphs.ids) + rest
+
+    def _attend_within(self, q: Array, k: Array, v: Array, ids: Array) -> Array:
+        """Unscaled attention among rows of equal ids. It scores all pairs, which a backend should avoid."""
+        heads = []
+        for head in range(q.shape[1]):
+            scores = self.where(ids[:, None] == ids, q[:, head] @ k[:, head].T, -np.inf)
+            heads.append((self.exp(self.log_softmax(scores)) @ v[:, head])[:, None])
+        return self.concat(heads, 1)
 
 
 def check_edges(senders: Array, receivers: Array) -> None:

@@ -55,6 +55,10 @@ class ReferenceOps(Ops):
             np.maximum.at(peak, segments.ids, x)
         return peak
 
+    def _attend_within(self, q: Array, k: Array, v: Array, ids: Array) -> Array:
+        attend, starts = super()._attend_within, np.flatnonzero(np.diff(ids)) + 1
+        return np.concatenate(list(map(attend, *(np.split(x, starts) for x in (q, k, v, ids)))))
+
 
 class ReferenceBackend(Backend):
     name = "reference"

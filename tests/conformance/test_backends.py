@@ -11,7 +11,8 @@ from isthmus.conformance import blocks, dense, sparse
 from isthmus.conformance.suite import select
 
 FUSED = ["relu", "linear", "embed", "batch_norm", "gather", "sddmm", "spmm", "sparse_attention"]
-FUSED += [f"segment_{kind}" for kind in ("sum", "mean", "max", "min")]
+FUSED += [f"segment_{kind}" for kind in ("sum", "mean", "max", "min", "softmax")]
+FUSED += ["sigmoid", "dropout", "layer_norm", "additive_scores", "rectified_sum", "graph_attention"]
 
 
 def conform(name, capsys):

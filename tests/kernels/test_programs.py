@@ -5,7 +5,7 @@ import torch
 import isthmus
 from isthmus.models import GraphNetwork, GraphTransformer
 from isthmus.ops import Linear
-from isthmus_kernels.recorder import LARGEST_WEIGHT
+from isthmus_kernels.operations.dense import LARGEST_WEIGHT
 from isthmus_pyg import buffers, fused
 from random_graphs import SCHEMA, assert_close, random_batch
 

@@ -10,27 +10,10 @@ from typing import Any, NamedTuple
 
 from isthmus_kernels.cpu.compiler import OK, In, Ints, Kernel, Out, Whole, WholeInts, WholeOut, inline
 from isthmus_kernels.cpu.memory import at, prefetch, present
-from isthmus_kernels.cpu.segments import LOOKAHEAD
-from isthmus_kernels.cpu.vector import head_dots, load, power_of_two, splat, spread, store, where
+from isthmus_kernels.cpu.segments import LOOKAHEAD, prefetch_row
+from isthmus_kernels.cpu.vector import exp, head_dots, load, splat, spread, store, where
 
 _WIDEST_GROUP = 128
-_ROUND = 1.5 * 2**23  # Adding and subtracting this rounds a float32 to a whole number.
-
-
-@inline
-def _exp(x: Any) -> Any:
-    """`e ** x` for `x <= 0`, to float32 rounding. What is too small to be a normal number is zero."""
-    twos = (x * 1.4426950408889634 + _ROUND) - _ROUND
-    r = x - twos * 0.693359375 + twos * 2.1219444005469057e-4  # ln 2, as an exact part and the rest
-    series = 1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))
-    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * series)))
-    return where(x <= -87, 0, series * power_of_two(twos))
-
-
-@inline
-def _prefetch_row(x: Any, place: int, width: int) -> None:
-    for line in range(0, width, 16):
-        prefetch(x, place + line)
 
 
 @inline
@@ -47,7 +30,7 @@ def _dots(
         top = owners[order[start]] - top  # The number of the tile's first row.
         for position in range(start, stop):
             edge, ahead = order[position], order[min(position + LOOKAHEAD, stop - 1)]
-            _prefetch_row(far, others[ahead] * width, width)
+            prefetch_row(far, others[ahead] * width, width)
             prefetch(dots, ahead * heads)
             left, right = at(own, (owners[edge] - top) * width), at(far, others[edge] * width)
             for head in range(0, heads, group):
@@ -67,7 +50,7 @@ def _weighted_sums(
             total = splat(0.0, lanes)
             for position in range(bounds[2 * row], bounds[2 * row + 1]):
                 edge, ahead = order[position], order[min(position + LOOKAHEAD, end - 1)]
-                _prefetch_row(far, others[ahead] * width + head * size, lanes)
+                prefetch_row(far, others[ahead] * width + head * size, lanes)
                 prefetch(weights, ahead * heads)
                 weight = load(weights, edge * heads + head, group) * scale
                 total += spread(weight, size) * load(far, others[edge] * width + head * size, lanes)
@@ -76,23 +59,23 @@ def _weighted_sums(
 
 @inline
 def _softmax(
-    rows: int, bounds: Any, order: Any, x: Any, bias: Any, scale: float, heads: int, group: int
+    rows: int, bounds: Any, order: Any, given: Any, bias: Any, x: Any, scale: float, heads: int, group: int
 ) -> None:
-    """Replace `x` by the softmax of `x * scale + bias` over each row's edges."""
+    """`x` is the softmax of `given * scale + bias` over each row's edges. It may be `given` itself."""
     for row in range(rows):
         edges = range(bounds[2 * row], bounds[2 * row + 1])
         for head in range(0, heads, group):
             peak, total = splat(-3.4e38, group), splat(0.0, group)
             for position in edges:
                 place = order[position] * heads + head
-                score = load(x, place, group) * scale
+                score = load(given, place, group) * scale
                 if present(bias):
                     score += load(bias, place, group)
                 store(x, place, score)
                 peak = where(score > peak, score, peak)
             for position in edges:
                 place = order[position] * heads + head
-                weight = _exp(load(x, place, group) - peak)
+                weight = exp(load(x, place, group) - peak)
                 store(x, place, weight)
                 total += weight
             inverse = 1 / total
@@ -103,19 +86,58 @@ def _softmax(
 
 @inline
 def _softmax_gradient(
-    rows: int, bounds: Any, order: Any, weights: Any, d: Any, heads: int, group: int
+    rows: int, bounds: Any, order: Any, weights: Any, seed: Any, d: Any, heads: int, group: int
 ) -> None:
-    """Replace `d`, the gradient of the weights, by that of the scores."""
+    """`d` is the gradient of the scores, from `seed`, that of the weights. It may be `seed` itself."""
     for row in range(rows):
         edges = range(bounds[2 * row], bounds[2 * row + 1])
         for head in range(0, heads, group):
             mean = splat(0.0, group)
             for position in edges:
                 place = order[position] * heads + head
-                mean += load(weights, place, group) * load(d, place, group)
+                mean += load(weights, place, group) * load(seed, place, group)
             for position in edges:
                 place = order[position] * heads + head
-                store(d, place, load(weights, place, group) * (load(d, place, group) - mean))
+                store(d, place, load(weights, place, group) * (load(seed, place, group) - mean))
+
+
+@inline
+def _prefetch_edges(rows: int, bounds: Any, order: Any, row: int, a: Any, b: Any, heads: int) -> None:
+    """Start to fetch two arrays' entries for the edges of the row after `row`."""
+    if row + 1 < rows:
+        for position in range(bounds[2 * row + 2], bounds[2 * row + 3]):
+            prefetch(a, order[position] * heads)
+            prefetch(b, order[position] * heads)
+
+
+def head_group(heads: int, size: int) -> int:
+    """How many heads make one vector."""
+    return max(n for n in range(1, heads + 1) if heads % n == 0 and (n == 1 or n * size <= _WIDEST_GROUP))
+
+
+@cache
+def softmax_kernels(heads: int) -> tuple[Kernel, Kernel]:
+    group = head_group(heads, 1)
+
+    @Kernel
+    def softmax(
+        rows: int, first: int, bounds: Ints, order: WholeInts, x: Whole, bias: Whole, y: WholeOut
+    ) -> int:
+        for row in range(rows):
+            _prefetch_edges(rows, bounds, order, row, x, y, heads)
+            _softmax(1, at(bounds, 2 * row), order, x, bias, y, 1.0, heads, group)
+        return OK
+
+    @Kernel
+    def softmax_gradient(
+        rows: int, first: int, bounds: Ints, order: WholeInts, y: Whole, dy: Whole, dx: WholeOut
+    ) -> int:
+        for row in range(rows):
+            _prefetch_edges(rows, bounds, order, row, y, dy, heads)
+            _softmax_gradient(1, at(bounds, 2 * row), order, y, dy, dx, heads, group)
+        return OK
+
+    return softmax, softmax_gradient
 
 
 class HeadKernels(NamedTuple):
@@ -127,7 +149,7 @@ class HeadKernels(NamedTuple):
 
 @cache
 def head_kernels(heads: int, size: int) -> HeadKernels:
-    group = max(n for n in range(1, heads + 1) if heads % n == 0 and (n == 1 or n * size <= _WIDEST_GROUP))
+    group = head_group(heads, size)
     lanes = group * size
 
     @Kernel
@@ -156,7 +178,7 @@ def head_kernels(heads: int, size: int) -> HeadKernels:
     ) -> int:  # fmt: skip
         if rows:
             _dots(rows, bounds, order, receivers, senders, q, k, weights, heads, group, size)
-            _softmax(rows, bounds, order, weights, bias, size**-0.5, heads, group)
+            _softmax(rows, bounds, order, weights, bias, weights, size**-0.5, heads, group)
             _weighted_sums(rows, bounds, order, senders, weights, v, y, 1.0, heads, group, size, lanes)
         return OK
 
@@ -168,7 +190,7 @@ def head_kernels(heads: int, size: int) -> HeadKernels:
         """The receivers' half. Those of `k` and `v` follow from `spmm` over the edges by sender."""
         if rows:
             _dots(rows, bounds, order, receivers, senders, dy, v, dscores, heads, group, size)
-            _softmax_gradient(rows, bounds, order, weights, dscores, heads, group)
+            _softmax_gradient(rows, bounds, order, weights, dscores, dscores, heads, group)
             _weighted_sums(
                 rows, bounds, order, senders, dscores, k, dq, size**-0.5, heads, group, size, lanes
             )

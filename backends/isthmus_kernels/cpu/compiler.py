@@ -20,7 +20,7 @@ from numba import types
 from numba.core.event import Listener, install_listener
 from tqdm import tqdm
 
-from isthmus import ops
+from isthmus import noise, ops
 
 OK, OUT_OF_RANGE = 0, 1
 
@@ -57,7 +57,7 @@ inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=
 @cache
 def _source_digest(home: str) -> str:
     """Covers all that a kernel in the file `home` can call or read as a constant."""
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(home), Path(ops.__file__)]
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), *map(Path, (home, noise.__file__, ops.__file__))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 

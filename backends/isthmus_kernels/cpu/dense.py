@@ -1,4 +1,4 @@
-"""Matrix products of tall matrices and small weights, and elementwise kernels.
+"""Matrix products of tall matrices and small weights.
 
 A BLAS call would pass over memory again for each bias, residual and ReLU, and bring its own threads.
 """
@@ -135,20 +135,6 @@ def transpose(rows: int, first: int, matrix: Whole, flipped: WholeOut, height: i
         for column in range(width):
             for row in range(top, min(top + 16, height)):
                 flipped[column * height + row] = matrix[row * width + column]
-    return OK
-
-
-@Kernel
-def add(rows: int, first: int, a: In, b: In, gate: In, y: Out, width: int) -> int:
-    """`y = a + b`, or `a` alone; then zero where `gate` is at most 0. ReLU is `a` gated by itself."""
-    size = rows * width
-    for place in range(0, size, PANEL):
-        total = load_first(a, place, size - place, PANEL)
-        if present(b):
-            total += load_first(b, place, size - place, PANEL)
-        if present(gate):
-            total = where(load_first(gate, place, size - place, PANEL) <= 0, 0, total)
-        store_first(y, place, size - place, total)
     return OK
 
 

@@ -14,7 +14,7 @@ from isthmus_kernels.cpu.memory import at, call, fetch, fetch_add, stack_words, 
 
 TILE = 96
 """Rows that pass through all of a stage's kernels before the next do, so that they stay in cache."""
-MOST_ARGUMENTS = 14
+MOST_ARGUMENTS = 15
 
 # Code is a vector of words: this header, then tables of stages, calls and arguments, then constants.
 TASKS, WORKERS, STAGES, CALLS, ARGUMENTS, HEADER = range(6)

@@ -23,10 +23,16 @@ from isthmus_kernels.cpu.compiler import (
 )  # fmt: skip
 from isthmus_kernels.cpu.dense import PANEL
 from isthmus_kernels.cpu.memory import address_of, prefetch, present, words_at
-from isthmus_kernels.cpu.vector import load_first, splat, store_first
+from isthmus_kernels.cpu.vector import load_first, splat, store_first, where
 
 LOOKAHEAD = 8
 """How many edges ahead a row is prefetched, which hides a cache miss on a large graph."""
+
+
+@inline
+def prefetch_row(x: Any, place: int, width: int) -> None:
+    for line in range(0, width, 16):
+        prefetch(x, place + line)
 
 
 @inline
@@ -88,14 +94,53 @@ def segment_sum(
                 row, ahead = order[position], order[min(position + LOOKAHEAD, end - 1)]
                 if present(through):
                     row, ahead = through[row], through[ahead]
-                prefetch(x, ahead * width + column)
-                prefetch(x, ahead * width + column + PANEL)
+                prefetch_row(x, ahead * width + column, 2 * PANEL)
                 low += load_first(x, row * width + column, columns, PANEL)
                 if columns > PANEL:
                     high += load_first(x, row * width + column + PANEL, columns - PANEL, PANEL)
             store_first(y, segment * width + column, columns, low * share)
             if columns > PANEL:
                 store_first(y, segment * width + column + PANEL, columns - PANEL, high * share)
+    return OK
+
+
+@Kernel
+def rectified_sum(
+    rows: int, first: int, bounds: Ints, order: WholeInts, senders: WholeInts, v: Whole, terms: Whole, y: Out,
+    width: int,
+) -> int:  # fmt: skip
+    """Each receiver's sum of `relu(v[sender] + terms[edge])`."""
+    end = bounds[2 * rows - 1] if rows else 0
+    for row in range(rows):
+        for column in range(0, width, PANEL):
+            columns, total = width - column, splat(0.0, PANEL)
+            for position in range(bounds[2 * row], bounds[2 * row + 1]):
+                edge, ahead = order[position], order[min(position + LOOKAHEAD, end - 1)]
+                prefetch_row(v, senders[ahead] * width + column, PANEL)
+                prefetch_row(terms, ahead * width + column, PANEL)
+                message = load_first(v, senders[edge] * width + column, columns, PANEL)
+                message += load_first(terms, edge * width + column, columns, PANEL)
+                total += where(message <= 0, 0, message)
+            store_first(y, row * width + column, columns, total)
+    return OK
+
+
+@Kernel
+def rectified_gradient(
+    rows: int, first: int, senders: Ints, receivers: Ints, v: Whole, terms: In, dy: Whole, dterms: Out,
+    width: int,
+) -> int:  # fmt: skip
+    """The gradient of each edge's term. That of `v` is its sum by sender."""
+    for edge in range(rows):
+        ahead = min(edge + LOOKAHEAD, rows - 1)
+        prefetch_row(v, senders[ahead] * width, width)
+        prefetch_row(dy, receivers[ahead] * width, width)
+        for column in range(0, width, PANEL):
+            place, columns = edge * width + column, width - column
+            message = load_first(v, senders[edge] * width + column, columns, PANEL)
+            message += load_first(terms, place, columns, PANEL)
+            seed = load_first(dy, receivers[edge] * width + column, columns, PANEL)
+            store_first(dterms, place, columns, where(message <= 0, 0, seed))
     return OK
 
 

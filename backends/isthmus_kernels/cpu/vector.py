@@ -6,6 +6,7 @@ Vectors have `+ - * / <= >`, and a number on either side applies to every lane.
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from llvmlite import binding, ir
@@ -13,6 +14,10 @@ from numba import types
 from numba.core import cgutils, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from isthmus import noise
+from isthmus_kernels.cpu.compiler import inline
+
+_ROUND = 1.5 * 2**23  # Adding and subtracting this rounds a float32 to a whole number.
 _FLOAT, _INT32, _BIT = ir.FloatType(), ir.IntType(32), ir.IntType(1)
 _CONTRACT = ("contract",)  # Lets a multiply and an add become one instruction, and relaxes nothing else.
 
@@ -97,9 +102,11 @@ def _load_all(builder: Any, pointer: Any, kind: Vector) -> Any:
 def _store_all(builder: Any, pointer: Any, kind: Vector, vector: Any) -> None:
     for start, register in zip(kind.starts, cgutils.unpack_tuple(builder, vector), strict=True):
         count = min(kind.lanes, kind.width - start)
-        builder.store(
-            _shuffle(builder, register, register, range(count)), _address(builder, pointer, start, count), 4
-        )
+        if count == 1:  # LLVM 22 can abort on a shuffle down to one lane.
+            builder.store(builder.extract_element(register, _INT32(0)), builder.gep(pointer, [_INT32(start)]))
+        else:
+            part = _shuffle(builder, register, register, range(count))
+            builder.store(part, _address(builder, pointer, start, count), 4)
 
 
 def _masked(builder: Any, pointer: Any, count: Any, kind: Vector) -> list[tuple[Any, Any, Any]]:
@@ -210,6 +217,52 @@ def power_of_two(_: Any, exponents: Any) -> Any:
         )
 
     return exponents(exponents), _lanewise(exponents, each)
+
+
+@inline
+def exp(x: Any) -> Any:
+    """`e ** x` for `x <= 0`, to float32 rounding. What is too small to be a normal number is zero."""
+    twos = (x * 1.4426950408889634 + _ROUND) - _ROUND
+    r = x - twos * 0.693359375 + twos * 2.1219444005469057e-4  # ln 2, as an exact part and the rest
+    series = 1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * series)))
+    return where(x <= -87, 0, series * power_of_two(twos))
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, half = reduce(builder.fadd, cgutils.unpack_tuple(builder, arguments[0])), vector.lanes
+        while half := half // 2:
+            total = builder.fadd(
+                total, _shuffle(builder, total, total, [i ^ half for i in range(vector.lanes)])
+            )
+        return builder.extract_element(total, _INT32(0))
+
+    return types.float32(vector), emit
+
+
+@intrinsic(prefer_literal=True)
+def random_bits(_: Any, key: Any, start: Any, width: Any) -> Any:
+    """The low bits of `mix(mix(key) + feature)`, as in `Ops.dropout`, for the features from `start` on."""
+    kind = Vector(width.literal_value)
+    words = ir.VectorType(_INT32, kind.lanes)
+
+    def mix(builder: Any, x: Any) -> Any:
+        for shift, multiplier in noise.ROUNDS:
+            x = builder.mul(builder.xor(x, builder.lshr(x, x.type(shift))), x.type(multiplier))
+        return x
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        seed, feature = (builder.trunc(each, _INT32) for each in arguments[:2])
+        base = _broadcast(builder, builder.add(mix(builder, seed), feature), kind.lanes)
+        hashes = [
+            mix(builder, builder.add(base, words(list(range(at, at + kind.lanes))))) for at in kind.starts
+        ]
+        low = [builder.and_(each, words((1 << noise.BITS) - 1)) for each in hashes]
+        return cgutils.pack_array(builder, [builder.sitofp(each, kind.register) for each in low])
+
+    return kind(types.int64, types.int64, width), emit
 
 
 @intrinsic(prefer_literal=True)

@@ -44,6 +44,15 @@ def _broadcast(ops: Ops, x: Array, y: Array, layer: Linear) -> tuple[Array, ...]
     return (ops.relu(x + layer.bias),)
 
 
+def _arithmetic(ops: Ops, x: Array, y: Array, layer: Linear) -> tuple[Array, ...]:
+    rectified = ops.linear(x, layer, relu=True)
+    return ((rectified * y - x) / (y * y + 1) * 0.5 + (2 - rectified) / 4,)
+
+
+def _by_column(ops: Ops, x: Array, column: Array) -> Array:
+    return x * column + column * column * x
+
+
 def _nested(ops: Ops, x: Array, y: Array, layer: Linear) -> tuple[Array, ...]:
     return (ops.fuse(layers.mlp, x, (layer, layer), y) + x,)
 
@@ -63,6 +72,7 @@ def _dense_blocks() -> Operation:
             _shared_layer,
             _mixed,
             _broadcast,
+            _arithmetic,
             _nested,
         ):
             outputs = ops.fuse(block, x, y, layer)
@@ -70,6 +80,7 @@ def _dense_blocks() -> Operation:
         return results | {
             "one array as two arguments": ops.fuse(_shared_layer, x, x, layer)[0],
             "one output of five": ops.fuse(_returned_input, y, x, layer)[3],
+            "times a column": ops.fuse(_by_column, x, y[:, :1]),
             "a constant on": ops.fuse(_switched, x, layer, True),
             "a constant off": ops.fuse(_switched, x, layer, False),
         }

@@ -60,8 +60,57 @@ def sparse_attention(
     return spmm(segment_softmax(scores, receivers, len(q)), v, senders, receivers, len(q))
 
 
+def additive_scores(
+    q: ndarray, k: ndarray, attention: ndarray, terms: ndarray | None, senders: ndarray, receivers: ndarray
+) -> ndarray:
+    out = np.zeros((len(senders), q.shape[1]))
+    for edge, (sender, receiver) in enumerate(zip(senders, receivers, strict=True)):
+        total = q[receiver] + k[sender] + (0 if terms is None else terms[edge])
+        out[edge] = (np.maximum(total, total / 4) * attention).sum(1)
+    return out
+
+
+def rectified_sum(v: ndarray, terms: ndarray, senders: ndarray, receivers: ndarray, targets: int) -> ndarray:
+    out = np.zeros((targets, *v.shape[1:]))
+    for edge, (sender, receiver) in enumerate(zip(senders, receivers, strict=True)):
+        out[receiver] += relu(v[sender] + terms[edge])
+    return out
+
+
+def graph_attention(q: ndarray, k: ndarray, v: ndarray, ids: ndarray, mask: ndarray, size: int) -> ndarray:
+    out = np.zeros_like(v)
+    for row, head in np.ndindex(q.shape[:2]):
+        if mask[row]:
+            scores = k[ids == ids[row], head] @ q[row, head] / np.sqrt(q.shape[2])
+            weights = np.exp(scores - scores.max())
+            out[row, head] = weights @ v[ids == ids[row], head] / weights.sum()
+    return out
+
+
 def relu(x: ndarray) -> ndarray:
     return np.maximum(x, 0)
+
+
+def sigmoid(x: ndarray) -> ndarray:
+    return (1 + np.tanh(x / 2)) / 2
+
+
+def dropout(x: ndarray, keys: ndarray, rate: float, site: int) -> ndarray:
+    def mix(word: int) -> int:
+        word %= 2**32
+        word = (word ^ word >> 16) * 0x21F0AAAD % 2**32
+        word = (word ^ word >> 15) * 0x735A2D97 % 2**32
+        return word ^ word >> 15
+
+    out = x.reshape(len(x), -1).copy()
+    for row, feature in np.ndindex(out.shape):
+        kept = mix(mix(int(keys[row]) ^ site) + feature) % 2**24 >= round(rate * 2**24)
+        out[row, feature] *= 1 / (1 - rate) if kept else 0
+    return out.reshape(x.shape)
+
+
+def layer_norm(x: ndarray, scale: ndarray, shift: ndarray) -> ndarray:
+    return np.array([(row - row.mean()) / np.sqrt(row.var() + 1e-5) * scale + shift for row in x])
 
 
 def linear(x: ndarray, weight: ndarray, bias: Any, residual: Any, rectify: bool) -> ndarray:

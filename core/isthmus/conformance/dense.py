@@ -10,19 +10,21 @@ from isthmus.conformance import definitions
 from isthmus.conformance.inputs import MANY, Draw, Operation, changed, out_of_range, with_nan
 from isthmus.conformance.oracle import Case
 from isthmus.graph import Array
-from isthmus.ops import Embedding, Linear, Norm, Ops, Statistics
+from isthmus.ops import Affine, Dropout, Embedding, Linear, Norm, Ops, Statistics
 
 
 def operations() -> Iterator[Operation]:
     yield from _primitives()
-    yield from (_relu(), _linear(), *_categorical(), _batch_norm(), _losses())
+    yield from (_relu(), _sigmoid(), _dropout(), _linear(), *_categorical())
+    yield from (_batch_norm(), _layer_norm(), _losses())
 
 
 def _primitives() -> Iterator[Operation]:
     functions: dict[str, Any] = {
         "operators": lambda ops, x, y, ids: {
             "arithmetic": (1 - x) * y[:1] / (y + 2) - (-x)[:, 1, None] + 2 / y,
-            "product": x @ y.reshape((3, 4)),
+            "product": x @ y.reshape((3, 4)) + y @ x.T,
+            "wrapping bits": ((ids * 0x735A2D97) >> 7) ^ (ids & 2),
             "comparison": x[::2] <= y[1::2],
         },
         "constant": lambda ops, x, y, ids: {
@@ -74,6 +76,35 @@ def _relu() -> Operation:
         small.vary("many rows", x=draw(MANY, 33)),
     ]
     return Operation("relu", cases, definitions.relu)
+
+
+def _sigmoid() -> Operation:
+    draw = Draw("sigmoid")
+    small = Case("random", lambda ops, x: ops.sigmoid(x), x=draw(4, 3))
+    cases = [
+        small,
+        small.vary("exact zeros", x=np.round(draw(4, 3))),
+        small.vary("values that overflow exp", x=200 * draw(4, 3)),
+        *with_nan(small, "x"),
+        small.vary("many rows", x=3 * draw(MANY, 33)),
+    ]
+    return Operation("sigmoid", cases, definitions.sigmoid)
+
+
+def _dropout() -> Operation:
+    def dropout(ops: Ops, x: Array, keys: Array, rate: float, site: int) -> Array:
+        return ops.dropout(x, Dropout(keys, rate, site))
+
+    draw = Draw("dropout")
+    keys = np.array([0, -1, 2**31 - 1, -(2**31)], np.int32)
+    small = Case("extreme keys", dropout, x=draw(4, 3), keys=keys, rate=0.5, site=2**31 - 1)
+    cases = [
+        small,
+        *with_nan(small, "x"),
+        small.vary("a rate of 1", rate=1.0),
+        small.vary("many rows of rank 2", x=draw(MANY, 3, 11), keys=draw.ids(MANY, 2**31), rate=0.1, site=7),
+    ]
+    return Operation("dropout", cases, definitions.dropout)
 
 
 def _linear() -> Operation:
@@ -164,6 +195,24 @@ def _batch_norm() -> Operation:
         large.vary("many rows with mean 1e4", x=draw(MANY, 33) + 1e4),
     ]
     return Operation("batch_norm", cases, definitions.batch_norm)
+
+
+def _layer_norm() -> Operation:
+    def layer_norm(ops: Ops, x: Array, scale: Array, shift: Array) -> Array:
+        return ops.layer_norm(x, Affine(scale, shift))
+
+    draw = Draw("layer_norm")
+    small = Case("random", layer_norm, x=draw(4, 3), scale=draw(3), shift=draw(3))
+    large = Case("many rows", layer_norm, x=draw(MANY, 33), scale=draw(33), shift=draw(33))
+    cases = [
+        small,
+        *with_nan(small, "x"),
+        small.vary("a deviation near epsilon", x=draw(4, 3) * 3e-3),
+        small.vary("rows of zeros", x=draw(4, 3) * 0),
+        large,
+        large.vary("many rows with mean 1e4", x=draw(MANY, 33) + 1e4),
+    ]
+    return Operation("layer_norm", cases, definitions.layer_norm)
 
 
 def _losses() -> Operation:

@@ -21,7 +21,7 @@ from isthmus.conformance.inputs import (
 )
 from isthmus.conformance.oracle import Case
 from isthmus.graph import Array
-from isthmus.ops import Ops
+from isthmus.ops import Linear, Ops
 
 _SEGMENT_DEFINITIONS = {
     "segment_sum": definitions.reduction(np.sum),
@@ -35,7 +35,14 @@ _SEGMENT_DEFINITIONS = {
 def operations() -> Iterator[Operation]:
     yield from (_owners(), _gather(), _segment_count())
     yield from map(_segment_operation, _SEGMENT_DEFINITIONS)
-    yield from (_sddmm(), _spmm(), _sparse_attention())
+    yield from (
+        _sddmm(),
+        _spmm(),
+        _sparse_attention(),
+        _additive_scores(),
+        _rectified_sum(),
+        _graph_attention(),
+    )
 
 
 def _owners() -> Operation:
@@ -181,3 +188,72 @@ def _sparse_attention() -> Operation:
         small.vary("a bias on each edge", bias=draw(len(SENDERS), 2)),
     ]
     return _edge_operation("sparse_attention", cases, special)
+
+
+def _off_zero(x: np.ndarray, offset: float = 0) -> np.ndarray:
+    """Multiples of 1/8, plus `offset`. With one offset of 1/16, a sum of such keeps clear of a kink."""
+    return np.round(x * 8) / 8 + np.float32(offset)
+
+
+def _additive_scores() -> Operation:
+    def scores(ops: Ops, q: Array, k: Array, attention: Array, terms: Array, **ends: Array) -> Array:
+        edges = ops.edges(ends["senders"], ends["receivers"], k.shape[0], q.shape[0])
+        return ops.additive_scores(q, k, edges, Linear(attention), 0.25, terms)
+
+    draw = Draw("additive_scores")
+    cases = [
+        Case(
+            name,
+            scores,
+            q=_off_zero(g.q, 1 / 16),
+            k=_off_zero(g.k),
+            attention=draw(*g.q.shape[1:]),
+            terms=_off_zero(draw(len(g.terms), *g.q.shape[1:])),
+            **g.ends,
+        )
+        for name, g in _graphs(draw)
+    ]
+    return _edge_operation("additive_scores", cases, [cases[0].vary("no terms", terms=None)])
+
+
+def _rectified_sum() -> Operation:
+    def total(ops: Ops, v: Array, terms: Array, senders: Array, receivers: Array, targets: int) -> Array:
+        return ops.rectified_sum(v, terms, ops.edges(senders, receivers, v.shape[0], targets))
+
+    draw = Draw("rectified_sum")
+    cases = [
+        Case(
+            name,
+            total,
+            v=_off_zero(g.v, 1 / 16),
+            terms=_off_zero(draw(len(g.terms), *g.v.shape[1:])),
+            **g.ends,
+            targets=len(g.q),
+        )
+        for name, g in _graphs(draw)
+    ]
+    return _edge_operation("rectified_sum", cases, [])
+
+
+def _graph_attention() -> Operation:
+    def attend(ops: Ops, q: Array, k: Array, v: Array, ids: Array, mask: Array, size: int) -> Array:
+        return ops.graph_attention(q, k, v, ops.segments(ids, size), mask)
+
+    draw = Draw("graph_attention")
+
+    def sized(name: str, counts: list[int], heads: int, size: int) -> Case:
+        """The last graph is padding."""
+        ids = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+        arrays = {name: draw(len(ids), heads, size) for name in "qkv"}
+        return Case(name, attend, **arrays, ids=ids, mask=ids < len(counts) - 1, size=len(counts))
+
+    small = sized("empty, one-node and padding graphs", [0, 3, 1, 0, 2, 2], 2, 3)
+    cases = [
+        small,
+        *with_nan(small, "q", "k", "v"),
+        small.vary("NaN in the padding", **{x: changed(small.arguments[x], -1, np.nan) for x in "qkv"}),
+        small.vary("scores 1e4 apart", q=100 * draw(8, 2, 3), k=100 * draw(8, 2, 3)),
+        sized("no nodes", [0, 0], 2, 3),
+        sized("large graphs, 3 heads of 10", [5, 150, 1, 64, 65, 30, 9], 3, 10),
+    ]
+    return Operation("graph_attention", cases, definitions.graph_attention)

@@ -1,0 +1,1 @@
+"""Each fused operation as kernel calls, forward and backward. Every method has its name in `Ops`."""
