@@ -40,7 +40,9 @@ def stage_site(site: Path, wheels: Path) -> None:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     metadata = site / f"isthmus-{project['version']}.dist-info"
     metadata.mkdir(parents=True)
-    (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: isthmus\nVersion: {project['version']}\n")
+    (metadata / "METADATA").write_text(
+        f"Metadata-Version: 2.1\nName: isthmus\nVersion: {project['version']}\n"
+    )
     lines = [
         line
         for group, entries in project["entry-points"].items()
@@ -97,7 +99,9 @@ class Session:
             return output.read()
 
     def backends(self) -> list[dict[str, Any]]:
-        listing = self._python("isthmus backends", CONFORMANCE_ENDS, "-m", "isthmus.cli", "backends", "--json")
+        listing = self._python(
+            "isthmus backends", CONFORMANCE_ENDS, "-m", "isthmus.cli", "backends", "--json"
+        )
         return [each for each in json.loads(listing or "{}").get("backends", []) if each["name"] in BACKENDS]
 
     def paths(self, backends: list[dict[str, Any]]) -> list[tuple[str, str]]:
@@ -172,7 +176,9 @@ def main() -> int:
         session = Session({"cuda": "cuda:0"}.get(arguments.device, arguments.device), Path(scratch))
         if not (paths := session.paths(backends := session.backends())):
             reasons = "; ".join(session.faults)
-            sys.exit(f"gpu-check: there is no GPU {session.device}: {reasons}. DEVICE=cpu rehearses without one.")
+            sys.exit(
+                f"gpu-check: there is no GPU {session.device}: {reasons}. DEVICE=cpu rehearses without one."
+            )
         results: dict[str, Any] = {"device": session.device, "backends": backends, "benchmarks": []}
         try:
             results["conformance"] = session.conformance(paths)
@@ -181,7 +187,11 @@ def main() -> int:
                 results["benchmarks"].append(session.benchmark(*case))
         except KeyboardInterrupt:
             session.faults.append("interrupted")
-        summary = {"passed": not session.faults, "faults": session.faults, "seconds": round(session.seconds())}
+        summary = {
+            "passed": not session.faults,
+            "faults": session.faults,
+            "seconds": round(session.seconds()),
+        }
         arguments.out.write_text(json.dumps(summary | results, indent=1))
     verdict = "failed" if session.faults else "passed"
     print(*session.faults, f"gpu-check {verdict} in {summary['seconds']} s; see {arguments.out}", sep="\n")

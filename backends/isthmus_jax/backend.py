@@ -9,13 +9,12 @@ import numpy as np
 
 from isthmus.backend import Backend, Objective, Trainer
 from isthmus.graph import Array
+from isthmus.mixing import TrustingOps, mixed_in
 from isthmus.optimizer import Adam, AdamState
 from isthmus.parameters import Weights
 from isthmus_jax.ops import PRECISION, JaxOps
 from isthmus_jax.paths import choose_ops, new_workspace, why_not_fused
 from isthmus_jax.trainer import JaxTrainer
-
-_TRUSTING = JaxOps(trusted=True)
 
 
 class JaxBackend(Backend):
@@ -29,7 +28,8 @@ class JaxBackend(Backend):
         super().__init__(device, fused)
         platform, _, index = self.device.partition(":")
         self._device = jax.local_devices(backend=platform)[int(index or 0)]
-        self.ops = choose_ops(fused=not self.why_portable)
+        self.ops = choose_ops(not self.why_portable, self.device)
+        self._step_ops = mixed_in(TrustingOps, self.ops)
 
     @classmethod
     def join(cls, device: str | None = None, fused: bool = True) -> Backend:
@@ -53,6 +53,9 @@ class JaxBackend(Backend):
 
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
+
+    def bfloat16(self) -> Array:
+        return np.empty(0, jax.numpy.bfloat16)
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         compiled = jax.jit(partial(function, self.ops))
@@ -80,12 +83,11 @@ class JaxBackend(Backend):
         optimizer: Adam,
         state: AdamState | None = None,
     ) -> Trainer:
-        ops = _TRUSTING if self.why_portable else self.ops
-        return self._trainer(ops, objective, weights, trainable, optimizer, state)
+        return self._trainer(self._step_ops, objective, weights, trainable, optimizer, state)
 
     def _trainer(self, ops: JaxOps, *arguments: Any) -> JaxTrainer:
         return JaxTrainer(ops, self._device, self._workspace(self._device), *arguments)
 
     def _workspace(self, device: Any) -> Array | None:
         with jax.default_device(device):
-            return None if self.why_portable else new_workspace()
+            return new_workspace() if self.device == "cpu" and not self.why_portable else None

@@ -17,11 +17,6 @@ PRECISION = "highest"
 
 
 class JaxOps(Ops):
-    """`trusted` skips index checks, for batches that core has validated: they would stall a GPU."""
-
-    def __init__(self, trusted: bool = False) -> None:
-        self.trusted = trusted
-
     def constant(self, value: np.ndarray, like: Array) -> Array:
         return jnp.asarray(value, like.dtype)
 
@@ -77,7 +72,7 @@ class JaxOps(Ops):
         return jax.lax.optimization_barrier(layout.join(arrays, jnp.concatenate))
 
     def checked(self, indices: Array, limit: int, what: str) -> Array:
-        if self.trusted or not indices.size:
+        if not indices.size:
             return indices
         if not isinstance(indices, jax.core.Tracer):
             return super().checked(np.asarray(indices), limit, what)

@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from isthmus.backend import Objective
 from isthmus.errors import IsthmusError
 from isthmus.graph import Array
+from isthmus.mixing import mixed_in
 from isthmus.optimizer import Adam
 from isthmus.parameters import FlatLayout
 from isthmus.workers import WorkerLostError, Workers
@@ -137,8 +138,7 @@ def _combine(gradient: Array, loss: Array) -> tuple[Array, Array]:
 
 @lru_cache(4)
 def _compiled_step(mesh: Mesh, ops: JaxOps, objective: Objective, optimizer: Adam, layout: FlatLayout) -> Any:
-    mixed: Any = JaxWorkerOps.over(ops)
-    step = partial(update, mixed, objective, optimizer, layout, combine=_combine)
+    step = partial(update, mixed_in(JaxWorkerOps, ops), objective, optimizer, layout, combine=_combine)
     # Unchecked, `psum` is its own transpose, and JAX adds no collective for each weight's gradient.
     specs = (_WHOLE, _BY_WORKER, _BY_WORKER, _WHOLE)
     spread = jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=_WHOLE, check_vma=False)

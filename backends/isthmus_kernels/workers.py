@@ -1,8 +1,7 @@
 """What both backends' operations share when a batch is spread over several workers."""
 
 from abc import abstractmethod
-from copy import copy
-from typing import Any, Self
+from typing import Any
 
 from isthmus.graph import Array
 from isthmus.ops import NORM_EPSILON, NORM_MOMENTUM, Norm, Ops, Statistics
@@ -14,12 +13,6 @@ class WorkerOps(Ops):
     The job's loss is the sum of the workers' losses, so the gradient of a sum over workers is the sum of
     the workers' gradients.
     """
-
-    @classmethod
-    def over(cls, ops: Ops) -> Self:
-        mixed: Any = copy(ops)
-        mixed.__class__ = type(cls.__name__, (cls, type(ops)), {})
-        return mixed
 
     @abstractmethod
     def sum_over_workers(self, x: Array) -> Array: ...

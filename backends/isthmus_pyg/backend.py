@@ -12,6 +12,7 @@ from isthmus.backend import Backend, Objective, Trainer
 from isthmus.optimizer import Adam, AdamState
 from isthmus.parameters import Weights
 from isthmus_pyg.paths import choose_ops, why_not_fused
+from isthmus_pyg.steps import Steps, Stream
 from isthmus_pyg.trainer import TorchTrainer, gradients
 
 if find_spec("torch_geometric") is None:  # It is imported only when needed, which is too late to say so.
@@ -25,7 +26,9 @@ class PygBackend(Backend):
 
     def __init__(self, device: str | None = None, fused: bool = True) -> None:
         super().__init__(device, fused)
-        self.ops = choose_ops(fused=not self.why_portable)
+        self.ops = choose_ops(not self.why_portable, self.device)
+        self.stream = None if self.device == "cpu" else Stream(self.device)
+        self.static_shapes = bool(self.stream) and not self.why_portable  # Then steps replay as CUDA graphs.
 
     @classmethod
     def join(cls, device: str | None = None, fused: bool = True) -> Backend:
@@ -46,6 +49,9 @@ class PygBackend(Backend):
 
     def to_numpy(self, array: Tensor) -> np.ndarray:
         return array.numpy(force=True)
+
+    def bfloat16(self) -> Tensor:
+        return torch.empty(0, dtype=torch.bfloat16)
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return torch.no_grad()(super().compile(function))
@@ -69,4 +75,8 @@ class PygBackend(Backend):
         optimizer: Adam,
         state: AdamState | None = None,
     ) -> Trainer:
-        return TorchTrainer(self, objective, weights, trainable, optimizer, state)
+        steps = Steps(self.stream, replays=self.static_shapes) if self.stream else None
+        return self._trainer(steps, objective, weights, trainable, optimizer, state)
+
+    def _trainer(self, steps: Steps | None, objective: Objective, *arguments: Any) -> Trainer:
+        return TorchTrainer(self, steps, objective, *arguments)

@@ -69,6 +69,7 @@ class Steps:
     def __init__(self, stream: Stream, replays: bool) -> None:
         self._stream, self._room = stream, MOST_SHAPES if replays else 0
         self._shapes: dict[str, _Captured | None] = {}
+        self._constants: dict[tuple[Any, ...], Tensor] = {}
 
     def __call__(self, update: Update, inputs: Any, rate: float) -> Any:
         tree = map_arrays(_narrowed, (inputs, np.float32(rate)))
@@ -85,21 +86,35 @@ class Steps:
         captured.replay()
         return self._stream.download(captured.loss)
 
+    def adapted(self, ops: Ops) -> Ops:
+        """`ops` without the calls that wait for the device: index checks, and copies from pageable memory."""
+        mixed = mixed_in(_StepOps, ops)
+        mixed.steps = self
+        return mixed
 
-def step_ops(ops: Ops, stream: Stream, replays: bool) -> Ops:
-    """`ops` without the calls that wait for the device: index checks, and copies from pageable memory."""
-    # A graph can't hold an upload, so it reads the constants that its shape's first step left here.
-    constants: dict[tuple[Any, ...], Tensor] = {}
+    def constant(self, value: np.ndarray, dtype: torch.dtype) -> Tensor:
+        """A graph can't hold an upload, so it reads the constants that its shape's first step left."""
+        if (kept := self._constants.get(key := (value.shape, value.dtype, value.tobytes(), dtype))) is None:
+            kept = self._stream.upload(torch.tensor(value, dtype=dtype))
+            if self._room:
+                self._constants[key] = kept
+        return kept
 
-    class StepOps(TrustingOps):
-        def constant(self, value: np.ndarray, like: Tensor) -> Tensor:
-            if not replays:
-                return stream.upload(torch.tensor(value, dtype=like.dtype))
-            if (key := (value.shape, value.dtype, value.tobytes(), like.dtype)) not in constants:
-                constants[key] = stream.upload(torch.tensor(value, dtype=like.dtype))
-            return constants[key]
+    def stop_replaying(self) -> None:
+        self._room = 0
+        self._shapes.clear()
 
-    return mixed_in(StepOps, ops)
+
+class _StepOps(TrustingOps):
+    __slots__ = ("steps",)  # Apart from the attributes that it shares with the backend's `Ops`.
+    steps: Steps
+
+    def constant(self, value: np.ndarray, like: Tensor) -> Tensor:
+        return self.steps.constant(value, like.dtype)
+
+    def _attend_within(self, *arguments: Tensor) -> Tensor:
+        self.steps.stop_replaying()  # Its launches depend on the sizes of the graphs.
+        return super()._attend_within(*arguments)
 
 
 def _narrowed(array: np.ndarray) -> np.ndarray:

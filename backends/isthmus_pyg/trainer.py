@@ -9,6 +9,7 @@ from torch import Tensor
 from isthmus.backend import Backend, Objective
 from isthmus.optimizer import Adam, AdamState
 from isthmus.parameters import FlatLayout, Weights
+from isthmus_pyg.steps import Steps
 
 
 def gradients(loss: Tensor, weights: Iterable[Tensor]) -> tuple[Tensor, ...]:
@@ -22,6 +23,7 @@ class TorchTrainer:
     def __init__(
         self,
         backend: Backend,
+        on_gpu: Steps | None,
         objective: Objective,
         weights: Weights,
         trainable: Collection[str],
@@ -29,6 +31,7 @@ class TorchTrainer:
         state: AdamState | None,
     ) -> None:
         self._backend, self._objective, self._layout = backend, objective, FlatLayout.of(weights, trainable)
+        self._on_gpu, self._ops = on_gpu, on_gpu.adapted(backend.ops) if on_gpu else backend.ops
 
         def flat(arrays: Weights) -> Tensor:
             return backend.from_numpy(self._layout.join(arrays)).clone()
@@ -49,6 +52,7 @@ class TorchTrainer:
             eps=optimizer.epsilon,
             weight_decay=optimizer.weight_decay,
             fused=True,
+            capturable=vector.is_cuda,
         )
         self._steps = state.step if state else 0
         first, second = (
@@ -57,15 +61,22 @@ class TorchTrainer:
         self._moments = {"exp_avg": first, "exp_avg_sq": second}
         self._optimizer.state[vector] = {"step": vector.new_tensor(self._steps), **self._moments}
 
-    @torch.enable_grad()
     def step(self, inputs: Any, rate: float) -> Tensor:
-        loss, state = self._objective(self._backend.ops, self._weights, self._backend.put(inputs))
+        self._steps += 1
+        if self._on_gpu:
+            return self._on_gpu(self._update, inputs, rate)
+        return self._update(self._backend.put(inputs), rate)
+
+    @torch.enable_grad()
+    def _update(self, inputs: Any, rate: float | Tensor) -> Tensor:
+        loss, state = self._objective(self._ops, self._weights, inputs)
         torch._foreach_copy_(self._gradients, gradients(loss, self._trainable))
         loss = self._combine(self._gradient, loss.detach())
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.step()
-        self._weights.update({name: value.detach() for name, value in state.items()})
-        self._steps += 1
+        if state:
+            with torch.no_grad():
+                torch._foreach_copy_([self._weights[name] for name in state], list(state.values()))
         return loss
 
     def _combine(self, gradient: Tensor, loss: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -14,11 +14,11 @@ from torch import Tensor
 
 from isthmus.backend import Objective, Trainer
 from isthmus.errors import IsthmusError
-from isthmus.optimizer import Adam, AdamState
-from isthmus.parameters import Weights
+from isthmus.mixing import mixed_in
 from isthmus.workers import WorkerLostError, Workers
 from isthmus_kernels.workers import WorkerOps
 from isthmus_pyg.backend import PygBackend
+from isthmus_pyg.steps import Steps
 from isthmus_pyg.trainer import TorchTrainer
 
 _LAUNCHER_SETS = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
@@ -41,7 +41,7 @@ def join(device: str | None, fused: bool) -> PygBackend:
         atexit.register(_leave)
     if dist.get_world_size() == 1:
         return PygBackend(device, fused)
-    backend.workers = TorchWorkers()
+    backend.workers, backend.static_shapes = TorchWorkers(), False  # Collectives aren't captured.
     return backend
 
 
@@ -119,15 +119,8 @@ class _WorkerTrainer(TorchTrainer):
 
 
 class _WorkerBackend(PygBackend):
-    def trainer(
-        self,
-        objective: Objective,
-        weights: Weights,
-        trainable: Collection[str],
-        optimizer: Adam,
-        state: AdamState | None = None,
-    ) -> Trainer:
-        ops = TorchWorkerOps.over(self.ops)
-        return _WorkerTrainer(
-            self, lambda _, *given: objective(ops, *given), weights, trainable, optimizer, state
-        )
+    def _trainer(self, steps: Steps | None, objective: Objective, *arguments: Any) -> Trainer:
+        def shared(ops: Any, *given: Any) -> Any:
+            return objective(mixed_in(TorchWorkerOps, ops), *given)
+
+        return _WorkerTrainer(self, steps, shared, *arguments)

@@ -16,7 +16,7 @@ REHEARSED = 4_096
 """How many molecules the contenders of `predict` compile on, and must agree on."""
 
 _LINKS = ("C", "N", "O", "S", "C(C)", "C(F)", "C(O)", "C(=O)")
-_CHAINS = ["".join(links) for links in product(_LINKS, repeat=3)]
+_CHAINS = ["".join(links) + "Cl" for links in product(_LINKS, repeat=3)]  # Uncapped, some are the same chain.
 # Outside brackets, a carbon with no branch, ring closure or more than one double bond has a hydrogen.
 _SITE = re.compile(r"\[[^\]]*\]|(?<![=#])([Cc])(?![l\d%(#]|[-=:/\\][\d%])")
 

@@ -41,7 +41,7 @@ class Backend(ABC):
     """The `SPEC_VERSION` that the backend was written for, as a literal."""
     packages: ClassVar[tuple[str, ...]] = ()
     """The distributions whose versions describe the backend, its framework first."""
-    static_shapes: ClassVar[bool] = False
+    static_shapes = False
     """Whether each new shape costs a compilation. If so, core pads batches to a few sizes."""
 
     ops: Ops
@@ -86,6 +86,10 @@ class Backend(ABC):
 
     @abstractmethod
     def to_numpy(self, array: Array) -> np.ndarray: ...
+
+    def bfloat16(self) -> Array:
+        """An array of that dtype, for `Ops.cast`."""
+        raise UnsupportedError(f"the {self.name} backend has no bfloat16")
 
     def put(self, tree: Any) -> Any:
         """`from_numpy` over a tree. Arrays that are already the backend's own pass through."""

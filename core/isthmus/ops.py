@@ -171,8 +171,9 @@ class Ops(ABC):
         keys, rate, site = dropout
         features = self.constant(np.arange(prod(x.shape[1:])), keys)
         bits = noise.mix(noise.mix(keys ^ site)[:, None] + features) & (1 << noise.BITS) - 1
-        kept = self.cast(bits >= noise.threshold(rate), x).reshape(x.shape)
-        return x * kept * noise.gain(rate)
+        # XLA would turn a product with a cast mask into a choice, and so hide a NaN.
+        gain = self.constant(np.array(noise.gain(rate)), x)
+        return x * self.where(bits >= noise.threshold(rate), gain, 0.0).reshape(x.shape)
 
     def log_softmax(self, x: Array) -> Array:
         """Along each row of a matrix."""

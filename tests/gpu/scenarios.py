@@ -47,7 +47,9 @@ def assert_like_float64(device, name, ends, arrays, tolerance):
     ops = PygBackend(device).ops
     found = differentiate(ops, name, ends, arrays)
     assert ops.fused == {name}
-    for ours, exact in zip(found, differentiate(TorchOps(), name, ends, [x.double() for x in arrays]), strict=True):
+    for ours, exact in zip(
+        found, differentiate(TorchOps(), name, ends, [x.double() for x in arrays]), strict=True
+    ):
         assert ours.dtype == arrays[0].dtype
         assert (ours - exact).abs().max() <= tolerance * exact.abs().max(), name
 
@@ -108,7 +110,7 @@ def conformance(device):
             "gather/gradients": {kernels.aggregate},
             "embed/gradients": {kernels.aggregate},
             "edges-edited-in-place": {kernels.attend},
-            "graph-transformer/gradients": {kernels.attend, kernels.attention_slopes},
+            "graph-transformer/training": {kernels.attend, kernels.attention_slopes},
         },
     )
 
@@ -140,7 +142,7 @@ def jax_glue(device):
     sys.modules["jax_triton"] = stand_in
     ends, arrays = problem("cpu", 3, 10)
     for name in OPERATIONS:
-        ops = TritonJaxOps(trusted=True)
+        ops = mixed_in(TrustingOps, TritonJaxOps())
         found = jax.jit(partial(gradients, ops, name))(*jax.tree.map(np.array, (ends, arrays)))
         assert ops.fused == {name}
         for ours, wanted in zip(found, differentiate(TorchOps(), name, ends, arrays), strict=True):

@@ -42,7 +42,12 @@ class Noting(TrustingOps):
 
 @pytest.mark.parametrize(
     ("capability", "dtype", "heads", "size"),
-    [(80, torch.float32, 8, 10), (90, torch.float32, 3, 1), (80, torch.bfloat16, 1, 33), (90, torch.bfloat16, 8, 10)],
+    [
+        (80, torch.float32, 8, 10),
+        (90, torch.float32, 3, 1),
+        (80, torch.bfloat16, 1, 33),
+        (90, torch.bfloat16, 8, 10),
+    ],
 )
 def test_every_kernel_compiles(capability, dtype, heads, size, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))

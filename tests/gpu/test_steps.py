@@ -37,7 +37,7 @@ class Recording(TorchDispatchMode):
             if formal.is_write:
                 self.overwritten += [(x, x.clone()) for x in tree_leaves(given)]
         result = operation(*arguments, **options or {})
-        if not operation.is_view:
+        if not operation.is_view and operation.namespace != "profiler":
             self.calls.append((partial(operation, *arguments, **options or {}), result))
         return result
 
@@ -99,7 +99,7 @@ def small(name):
 def test_replayed_steps_give_the_bits_of_ordinary_ones(name):
     backend, sizes = Replaying(), [32, 32, 40, 32, 40, 40, 32]
     found = train(backend, small(name), sizes)
-    assert backend.stream.captures == 2
+    assert backend.stream.captures == (0 if name == "gps" else 2)  # Its attention reads the graphs' sizes.
     np.testing.assert_equal(found, train(PygBackend("cpu", fused=False), small(name), sizes))
 
 
@@ -122,6 +122,10 @@ def test_fit_pads_so_that_a_few_captures_serve_a_run():
     graphs = [random_batch(seed, sizes=[3 + seed % 9]) for seed in range(40)]
     options = {"labels": np.arange(40) % 2, "epochs": 2, "batch_size": 4, "progress": False}
     backend = Replaying()
-    runs = [isthmus.fit(graphs, backend=each, **options) for each in (backend, PygBackend("cpu", fused=False))]
+    runs = [
+        isthmus.fit(graphs, backend=each, **options) for each in (backend, PygBackend("cpu", fused=False))
+    ]
     assert 1 <= backend.stream.captures <= 3
-    np.testing.assert_allclose(*([epoch["loss"] for epoch in run.metrics["epochs"]] for run in runs), rtol=1e-4)
+    np.testing.assert_allclose(
+        *([epoch["loss"] for epoch in run.metrics["epochs"]] for run in runs), rtol=1e-4
+    )

@@ -13,8 +13,8 @@ from random_graphs import SCHEMA, assert_close, random_batch
 @pytest.fixture
 def launches(monkeypatch):
     """The program of each forward or backward launch on `pyg`."""
-    seen, run = [], fused._run
-    monkeypatch.setattr(fused, "_run", lambda program, *rest: seen.append(program) or run(program, *rest))
+    seen, run = [], fused.run
+    monkeypatch.setattr(fused, "run", lambda program, *rest: seen.append(program) or run(program, *rest))
     return seen
 
 

@@ -85,7 +85,7 @@ def test_a_long_stream_holds_few_chunks_and_compiles_few_shapes(monkeypatch):
             shapes.append(graph.size)
             return super().forward(ops, scope, graph)
 
-    def chunks(data, options):
+    def chunks(data, options, shard):
         for index in range(40):
             graphs = rings(rng.integers(1, 200), index) + [ring([1] * 9000 + [2] * index)] * (index % 9 == 8)
             for chunk in stream_dataset(Dataset.from_graphs(graphs), options):

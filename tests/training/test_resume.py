@@ -163,6 +163,9 @@ def test_a_nan_loss_keeps_the_last_good_checkpoint(every_epoch, tmp_path):
         IsthmusError, match=r"(?s)nan at step 1 of epoch 3; .*learning rate.*checkpoint stays"
     ):
         quick_fit(toy_data(), out=tmp_path, loss=loss, epochs=4)
+    salvaged = load_run(tmp_path / "last-good", Pool)
+    assert len(salvaged.metrics["epochs"]) == 2
+    assert np.isfinite(salvaged.predict(toy_data())).all()
     resumed = quick_fit(toy_data(), out=tmp_path, loss=loss, epochs=4, resume=True)
     assert same_bits(resumed, quick_fit(toy_data(), loss=lambda ops, outputs, _: outputs * outputs, epochs=4))
 

@@ -7,12 +7,13 @@ import pandas as pd
 import pytest
 from rdkit import Chem
 
-from isthmus import IsthmusError, get_backend
+from isthmus import IsthmusError
 from isthmus.cli import main
 from isthmus.data import conversion, load_dataset
 from isthmus.data.shards import Shard
+from isthmus.models import GIN
 from isthmus.training import fit
-from training.toy import Pool, assay, quick_fit, ring, rings, toy_data
+from training.toy import assay, quick_fit, ring, rings, toy_data
 
 
 @pytest.fixture(autouse=True)
@@ -64,25 +65,11 @@ def test_a_shard_featurises_only_its_own_rows(run, tmp_path, monkeypatch):
     assert seen == smiles[32:]
 
 
-def test_padded_sizes_owe_nothing_to_earlier_chunks():
-    shapes = []
-
-    class Traced(Pool):
-        def forward(self, ops, scope, graph):
-            shapes.append(graph.size)
-            return super().forward(ops, scope, graph)
-
-    run, backend = (
-        quick_fit(toy_data(), Traced(), backend=get_backend("pyg", fused=False)),
-        get_backend("reference"),
-    )
-    backend.static_shapes = True
-    large = [ring([1] * 300) for _ in range(8)]
-    shapes.clear()
-    run.predict(rings(8) + large, backend)
-    replace(run).predict(rings(8) + large, backend, shard=(1, 2))
-    assert len(shapes) == 3
-    assert shapes[2] == shapes[1]
+@pytest.mark.parametrize("backend", ["pyg", "jax"])
+def test_a_shard_that_pads_differently_still_has_the_bits_of_the_whole(backend):
+    run, graphs = quick_fit(toy_data(), GIN(width=16)), rings(8) + [ring([1, 2, 0] * 100)] * 8
+    parts = [replace(run).predict(graphs, backend, shard=(n, 2)) for n in range(2)]
+    np.testing.assert_array_equal(np.concatenate(parts), run.predict(graphs, backend))
 
 
 def test_the_command_repeats_a_shard_but_replaces_nothing_else(tmp_path, capsys):

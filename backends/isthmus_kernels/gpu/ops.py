@@ -63,7 +63,7 @@ _SDDMM = Rule(
 _SPMM = Rule("spmm", lambda ops, edges, weights, v: [to_receivers(ops, weights, v, edges)], _spmm_backward)
 _ATTENTION = Rule(
     "sparse_attention",
-    lambda ops, edges, *inputs: launches.attend(ops, *inputs, edges),
+    lambda ops, edges, q, k, v, bias: launches.attend(ops, q, k, v, bias, edges),
     _attention_backward,
     lambda inputs, results: [*inputs, *results],
 )

@@ -3,7 +3,6 @@
 from isthmus.ops import Edges, Segments
 from isthmus_kernels.cpu import segments as segmented
 from isthmus_kernels.cpu.attention import softmax_kernels
-from isthmus_kernels.plan import Rows
 from isthmus_kernels.tape import Tape, Value, is_wide, operation, require, require_floats
 
 
@@ -18,11 +17,11 @@ class SegmentOperations(Tape):
             results.append(made)
         return tuple(results)
 
-    def segments(self, ids: Value, size: Rows) -> Segments:
+    def segments(self, ids: Value, size: int) -> Segments:
         [(copy, *index)] = self.sort((Segments(ids, size),))
         return Segments(copy, size, tuple(index))
 
-    def edges(self, senders: Value, receivers: Value, sources: Rows, targets: Rows) -> Edges:
+    def edges(self, senders: Value, receivers: Value, sources: int, targets: int) -> Edges:
         require(senders.shape == receivers.shape)
         return Edges(self.segments(senders, sources), self.segments(receivers, targets))
 

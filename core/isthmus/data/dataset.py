@@ -107,7 +107,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of the graphs, labels and splits, whatever file or name they came from."""
         meaning = json.dumps([self.featurizer, self.targets.task, self.targets.classes])
-        return digest(meaning, *self._contents().values())
+        return digest(meaning, *(a for name, a in self._contents().items() if name != "fingerprint"))
 
     @property
     def rows(self) -> np.ndarray:

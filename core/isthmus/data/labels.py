@@ -15,6 +15,7 @@ from isthmus.data.selection import Columns, parse_limit
 from isthmus.data.targets import Targets, parse_labels
 from isthmus.errors import IsthmusError
 
+_NUMBERED_CLASSES = 5
 _FEW_CLASSES = 10
 _IDENTIFIER = re.compile(r"(.*[\W_])?(c?id|name|title|no\.?|num|index|idx)|unnamed: \d+|#|")
 
@@ -70,7 +71,9 @@ def read_labels(columns: Columns, count: int, options: ReadOptions, notation: No
         return _read_numbers(columns, options, notation)
     numeric = {_numeric(columns[name]) for name in names if not all(map(is_missing, set(columns[name])))}
     if numeric == {True} and options.task != "multiclass":
-        return _read_numbers(columns, options, notation)
+        labels = _read_numbers(columns, options, notation)
+        if labels.targets.task != "multiclass":  # Among numbered classes, a word is one more class.
+            return labels
     if len(numeric) > 1:
         raise IsthmusError(f"the targets {listed(names)} mix numbers and words; train them separately")
     # Sorted, so that of "Active" and "active" the same spelling wins whatever the rows' order.
@@ -113,7 +116,8 @@ def _read_numbers(columns: Columns, options: ReadOptions, notation: Notation) ->
         return Labels(*parse_labels(classes, "binary", names), None, notes)
     task = _task_of(numbers, options)
     if not options.task and len(names) == 1 and 2 < len(_whole_levels(numbers, options)) <= _FEW_CLASSES:
-        notes.append("The labels are a few whole numbers; if they are classes, give --task multiclass.")
+        kind, other = ("classes", "multiclass") if task == "regression" else ("amounts", "regression")
+        notes.append(f"The labels are a few whole numbers; if they are {kind}, give --task {other}.")
     if bounds.any():
         if task != "regression":
             raise IsthmusError(f"{listed(names)} has bounds, so making classes of it needs --threshold")
@@ -138,11 +142,15 @@ def _check_words(name: str, cells: Sequence[str]) -> list[str]:
 
 
 def _task_of(numbers: Numbers, options: ReadOptions) -> str:
-    """Two whole numbers are classes. More are usually counts or grades, whose order matters."""
+    """Two whole numbers are classes, and so are a few consecutive ones. More are usually counts or grades."""
     if options.task:
         return options.task
     levels = _whole_levels(numbers, options)
-    return "binary" if len(levels) == 2 or levels in ([-1], [0], [1]) else "regression"
+    if len(levels) <= 2:
+        return "binary" if len(levels) == 2 or levels in ([-1], [0], [1]) else "regression"
+    numbered = levels[0] in (-1, 0, 1) and levels[-1] - levels[0] == len(levels) - 1
+    few = len(levels) <= min(_NUMBERED_CLASSES, np.isfinite(numbers.values).sum() // 2)
+    return "multiclass" if numbered and few and numbers.values.shape[1] == 1 else "regression"
 
 
 def _whole_levels(numbers: Numbers, options: ReadOptions) -> list[float]:

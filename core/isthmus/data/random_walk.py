@@ -38,7 +38,8 @@ def _returns(stack: Stack, steps: int) -> np.ndarray:
     chances = 1 / np.bincount(rows)[rows]
     if nodes > DENSE_NODES:
         return _sparse_returns(nodes, senders, receivers, chances, steps)[None]
-    step = np.bincount(rows * nodes + receivers, chances, graphs * nodes**2).reshape(graphs, nodes, nodes)
+    flat: np.ndarray = np.bincount(rows * nodes + receivers, chances, graphs * nodes**2)
+    step = flat.reshape(graphs, nodes, nodes)
     returns = np.empty((graphs, nodes, steps))
     # A walk is a way out and a way back, so only half of the powers are needed.
     out, back = step, np.broadcast_to(np.eye(nodes), step.shape)

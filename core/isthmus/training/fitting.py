@@ -16,11 +16,13 @@ from isthmus.model import Model
 from isthmus.registry import get_backend
 from isthmus.training import folder
 from isthmus.training.checkpoint import Checkpoints, differences, require_same_plan
+from isthmus.training.loop import DivergedError
 from isthmus.training.planning import plan_of, untrained_run
 from isthmus.training.reading import load_labelled, with_changes
 from isthmus.training.recipes import resolve
 from isthmus.training.reporting import write_report
 from isthmus.training.run import Run
+from isthmus.training.salvage import save_last_good
 from isthmus.training.saving import contents_of, load_run
 from isthmus.training.session import Session
 from isthmus.training.sharing import leaders_run, require_same_job
@@ -117,7 +119,7 @@ def fit(
             _say(progress, "The run is already finished.")
             run = finished
         else:
-            with _noting_what_stays(checkpoints, out), workers.watched():
+            with _noting_what_stays(checkpoints, out, run, backend), workers.watched():
                 run = session.train(progress, checkpoints if workers.leads else None, resumed)
                 with workers.together():
                     if workers.leads:
@@ -150,7 +152,9 @@ def _finished(place: Path, planned: Run, overwrite: bool) -> Run | None:
 
 
 @contextmanager
-def _noting_what_stays(checkpoints: Checkpoints, out: str | PathLike[str]) -> Iterator[None]:
+def _noting_what_stays(
+    checkpoints: Checkpoints, out: str | PathLike[str], planned: Run, backend: Backend
+) -> Iterator[None]:
     try:
         yield
     except (IsthmusError, OSError, KeyboardInterrupt) as error:
@@ -159,6 +163,9 @@ def _noting_what_stays(checkpoints: Checkpoints, out: str | PathLike[str]) -> It
         if checkpoints.path.exists():
             if isinstance(error, IsthmusError) and not isinstance(error, WorkerLostError):
                 error.add_note(f"the last good checkpoint stays in {out}, and --overwrite starts again")
+                if isinstance(error, DivergedError) and backend.workers.leads:
+                    place = save_last_good(planned, checkpoints, backend)
+                    error.add_note(f"its best epoch is saved as the run {Path(out, place.name)}")
             else:
                 error.add_note(f"the same command with --resume continues from the checkpoint in {out}")
         raise

@@ -32,6 +32,10 @@ _IN_FLIGHT = 8
 _HUGE_FEATURE = 1e4
 
 
+class DivergedError(IsthmusError):
+    """The loss or a weight is no longer finite."""
+
+
 @dataclass(frozen=True)
 class Job:
     """Everything that decides one model's batches, rates and scores, whichever backend runs it."""
@@ -190,7 +194,7 @@ class Loop:
             job.task.targets, job.task.predictions(outputs), job.labels[indices], relations
         )
 
-    def _diverged(self, symptom: str, updated: bool = True) -> IsthmusError:
+    def _diverged(self, symptom: str, updated: bool = True) -> DivergedError:
         graphs = self._job.graphs
         features = {"node": graphs.node_values, "edge": graphs.edge_values, "graph": graphs.global_values}
         size, kind = max((np.abs(values).max(initial=0), kind) for kind, values in features.items())
@@ -200,4 +204,4 @@ class Loop:
             cause = f"the likely cause is the learning rate, {self._job.training.lr:g}, so lower it"
         else:
             cause = "no weight had been updated yet, so the fault is in the model or the loss"
-        return IsthmusError(f"training diverged: {symptom}; {cause}")
+        return DivergedError(f"training diverged: {symptom}; {cause}")

@@ -49,7 +49,8 @@ def read_as_trained(
             names = [name for name in ("smiles_column", "relation_column") if getattr(stored, name) == lacks]
             tests = [test for test in stored.where if tests_column(test, lacks)]
             where = tuple(test for test in stored.where if test not in tests)
-            stored = replace(stored, where=where, **dict.fromkeys(names))
+            cleared: dict[str, Any] = dict.fromkeys(names)
+            stored = replace(stored, where=where, **cleared)
             if with_changes(stored, given) == options:
                 raise
             skipped += [f"--{name.replace('_', '-')} {lacks!r}" for name in names]

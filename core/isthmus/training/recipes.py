@@ -28,6 +28,7 @@ class Training:
     schedule: Literal["constant", "step", "cosine"] = "cosine"
     decay_epochs: int | None = None  # Between the step schedule's drops; by default, the whole run.
     decay_factor: float = 0.5
+    precision: Literal["float32", "bfloat16"] = "float32"  # Of the linear maps in training.
     split: Literal["scaffold", "random", "ordered"] | None = None  # By default, what suits the data.
     folds: int | None = None
     ensemble: int = 1  # Models, of consecutive seeds, for each fold or for the one split.

@@ -108,6 +108,8 @@ class Run:
         `shard=(i, n)` takes part `i`, counted from 0, of `n`; their files, end to end, are the whole's file.
         """
         part = WHOLE if shard is None else Shard.parse(shard)
+        if out is not None:
+            table.check_not_input(out, data)
 
         def begin(options: ReadOptions) -> tuple[Chunk, Iterator[Chunk]]:
             chunks = stream_dataset(data, options, part)
@@ -116,7 +118,7 @@ class Run:
         (first, rest), _ = read_as_trained(begin, self.options.for_prediction(), reading)
         if out is not None:
             cells = [column[0] for column in first.columns.values() if column and part.index]
-            table.check_destination(out, data, cells)
+            table.check_destination(out, cells)
         chunks = chain(iter([first]), rest)
         del first  # Its memory is free once it has been predicted.
         with ExitStack() as stack:

@@ -10,6 +10,7 @@ from isthmus.backend import Backend
 from isthmus.data import Dataset
 from isthmus.losses import Loss, training_objective
 from isthmus.optimizer import Adam
+from isthmus.precision import in_bfloat16
 from isthmus.training.checkpoint import Checkpoint, Checkpoints
 from isthmus.training.evaluation import matching_labels
 from isthmus.training.inference import Predictor
@@ -32,6 +33,8 @@ class Session:
             for _, task, fold, seed in run.members
         ]
         self._objective = training_objective(run.model, run.schema, loss)
+        if training.precision == "bfloat16":
+            self._objective = in_bfloat16(self._objective, backend)
         self._optimizer = Adam(training.weight_decay)
         self._trainable = [
             name for name, param in run.model.parameters(run.schema).items() if param.trainable

@@ -22,17 +22,20 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 _OUR_HEADER = re.compile(rb'(^|,)"?(pred_|embedding_0).*,error_*\r?$', re.MULTILINE)
 
 
-def check_destination(out: str | PathLike[str], source: object, first_cells: Sequence[str] = ()) -> None:
-    """Predictions replace only an empty file or earlier predictions, and never their own input.
+def check_not_input(out: str | PathLike[str], source: object) -> None:
+    given = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    if given and given.exists() and Path(out).exists() and given.samefile(out):
+        raise IsthmusError(f"{out} is the input; write the predictions to another file")
+
+
+def check_destination(out: str | PathLike[str], first_cells: Sequence[str] = ()) -> None:
+    """Predictions replace only an empty file or earlier predictions.
 
     A later shard has no header, so its earlier output is known by `first_cells`, those of its first record.
     """
     path = Path(out)
     if not path.exists():
         return
-    given = Path(source).expanduser() if isinstance(source, str | PathLike) else None
-    if given and given.exists() and path.samefile(given):
-        raise IsthmusError(f"{out} is the input; write the predictions to another file")
     if path.is_file():
         with path.open("rb") as file:
             head = file.read(1 << 20)
