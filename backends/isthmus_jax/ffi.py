@@ -18,7 +18,7 @@ from numba import types
 from isthmus_jax.workspace import Place
 from isthmus_kernels.cpu import runner
 from isthmus_kernels.cpu.compiler import OK, Kernel, Words, inline
-from isthmus_kernels.cpu.memory import address_of, at, call, fetch_add, stack_words, words_at
+from isthmus_kernels.cpu.memory import address_of, at, call, exchange, fetch_add, stack_words, words_at
 from isthmus_kernels.fused import OUT_OF_RANGE
 from isthmus_kernels.program import Launch
 
@@ -50,8 +50,11 @@ _LAYOUT = {
     "ThreadPool_NumThreads_Args": r"ctx num_threads",
 }
 
-# Our one attribute: three addresses, the scratch size, which buffer is in a workspace and where, the code.
-_HELP, _BAD_INDEX, _NO_MEMORY, _SCRATCH_BYTES, _SAVED, _SAVED_OFFSET, _CODE = range(7)
+# Our one attribute: four addresses, the scratch size, which buffer is in a workspace and where, the code.
+_HELP, _BAD_INDEX, _NO_MEMORY, _SPARE, _SCRATCH_BYTES, _SAVED, _SAVED_OFFSET, _CODE = range(8)
+
+_MOST_SPARE = 1 << 28
+"""Bytes of scratch that are kept for the next call, which would otherwise fault in fresh pages."""
 
 _HUGE_PAGE = 1 << 21
 _MADV_HUGEPAGE = getattr(mmap, "MADV_HUGEPAGE", 0)
@@ -78,6 +81,25 @@ def _use_huge_pages(address: int, size: int) -> None:
     if _MADV_HUGEPAGE and size >= _HUGE_PAGE:
         start = address & -_HUGE_PAGE
         _madvise(start, (address + size - start + _HUGE_PAGE - 1) & -_HUGE_PAGE, _MADV_HUGEPAGE)
+
+
+@inline
+def _take_scratch(spare: Any, size: int) -> int:
+    """The spare block if it is large enough, or else a new one. A block starts with its size."""
+    block = exchange(spare, 0)
+    if not block or words_at(block)[0] < size:
+        _free(block)
+        size += size // 8  # So that a slightly larger batch fits.
+        block = _malloc(size + 128)
+        if block:
+            words_at(block)[0] = size
+            _use_huge_pages(block, size)
+    return block
+
+
+@inline
+def _return_scratch(spare: Any, block: int) -> None:
+    _free(exchange(spare, block) if block and words_at(block)[0] <= _MOST_SPARE else block)
 
 
 @inline
@@ -117,17 +139,17 @@ def _execute(frame: Any) -> int:
     attribute = words_at(words_at(words_at(frame[_ATTRS])[0])[_ARRAY_DATA])
     code = at(attribute, _CODE)
     # Scratch that XLA doesn't hold keeps its one temporary block small enough for the allocator to reuse.
-    scratch = _malloc(attribute[_SCRATCH_BYTES] + 64)
+    spare = words_at(attribute[_SPARE])
+    scratch = _take_scratch(spare, attribute[_SCRATCH_BYTES])
     # A helper may start after this call has returned, so the last to hold the job frees it.
     job = words_at(_calloc(runner.BASES + runner.BUFFERS + frame[_ARG_COUNT] + frame[_RET_COUNT] + 1, 8))
     if not scratch or not address_of(job):
         _free(scratch)
         _free(address_of(job))
         return _ask(frame, _CREATE_ERROR, 4, attribute[_NO_MEMORY], _RESOURCE_EXHAUSTED, 0)
-    _use_huge_pages(scratch, attribute[_SCRATCH_BYTES])
     job[runner.TOTAL], job[runner.BASES + runner.CODE] = code[runner.TASKS], address_of(code)
     bases = at(job, runner.BASES + runner.BUFFERS)
-    bases[_note_buffers(frame, attribute, bases)] = (scratch + 63) & -64
+    bases[_note_buffers(frame, attribute, bases)] = (scratch + 127) & -64
     threads = stack_words(1)
     threads[0] = job[runner.HOLDERS] = 1
     if code[runner.WORKERS] > 1:
@@ -139,7 +161,7 @@ def _execute(frame: Any) -> int:
     runner.wait_for(job, job[runner.TOTAL])
     failed = job[runner.STATUS]
     _let_go(job)
-    _free(scratch)
+    _return_scratch(spare, scratch)
     return _ask(frame, _CREATE_ERROR, 4, attribute[_BAD_INDEX], _INVALID_ARGUMENT, 0) if failed else 0
 
 
@@ -177,14 +199,15 @@ def why_incompatible() -> str | None:
 
 @cache
 def register() -> tuple[list[int], Any]:
-    """The attribute's three addresses, and what must outlive every call."""
+    """The attribute's four addresses, and what must outlive every call."""
     major, minor = map(int, re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", _header()))
     handler = _handler(major | minor << 32)
     jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(ctypes.c_void_p(handler.address)), platform="cpu")
     # glibc goes on to reuse blocks as large as any that it has seen freed, up to 32 MiB. Show it one.
     np.empty(31 << 20, np.uint8)
     messages = [ctypes.create_string_buffer(text.encode()) for text in (OUT_OF_RANGE, "out of memory")]
-    return [_help.address, *map(ctypes.addressof, messages)], (handler, messages)
+    held = [*messages, ctypes.c_int64()]
+    return [_help.address, *map(ctypes.addressof, held)], (handler, held)
 
 
 def run(launch: Launch, arguments: list[Any], saved: int = -1, place: Place | None = None) -> list[Any]:

@@ -151,15 +151,33 @@ class Sizes:
         return np.array([value(size) for size in self._sizes], np.int64)
 
 
-class Arena:
-    """Buffers that lie end to end in one allocation. Each in `tiled` holds one tile for each thread."""
+Lifetimes: TypeAlias = dict[Buffer, tuple[int, int]]
 
-    def __init__(self, sizes: Sizes, whole: Iterable[Buffer], tiled: Iterable[Buffer] = ()) -> None:
-        self.tile_bytes = {buffer: buffer.row_bytes * runner.TILE for buffer in tiled}
-        entries = {buffer: (sizes.place(buffer.shape[0]), buffer.row_bytes) for buffer in whole}
-        entries |= {buffer: (sizes.place(None), size) for buffer, size in self.tile_bytes.items()}
-        self.places = {buffer: place for place, buffer in enumerate(entries)}
-        self._counts, self._row_bytes = np.array([(0, 0), *entries.values()], np.int64).T
+
+class Arena:
+    """Slots that lie end to end in one allocation. A `tiled` buffer holds one tile for each thread.
+
+    Each buffer comes with the first and last moment of its use, in order of the first. One takes over the
+    slot of another of its size that is done with, which is likely to be still in cache.
+    """
+
+    def __init__(self, sizes: Sizes, whole: Lifetimes, tiled: Lifetimes | None = None) -> None:
+        self.tile_bytes = {buffer: buffer.row_bytes * runner.TILE for buffer in tiled or ()}
+        self.places: dict[Buffer, int] = {}
+        slots: list[tuple[int, int]] = []
+        ends: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)  # When each slot of a size is free.
+        for buffer, (first, last) in (whole | (tiled or {})).items():
+            rows = None if buffer in self.tile_bytes else buffer.shape[0]
+            size = sizes.place(rows), self.tile_bytes.get(buffer, buffer.row_bytes)
+            free = [(end, place) for place, end in ends[size].items() if end < first]
+            self.places[buffer] = place = max(free)[1] if free else len(slots)
+            ends[size][place] = last
+            slots += [] if free else [size]
+        self._counts, self._row_bytes = np.array([(0, 0), *slots], np.int64).T
+
+    @classmethod
+    def keeping(cls, sizes: Sizes, buffers: Iterable[Buffer]) -> "Arena":
+        return cls(sizes, dict.fromkeys(buffers, (0, 0)))
 
     def offsets(self, sizes: np.ndarray) -> np.ndarray:
         """Where each buffer starts, and last the arena's length."""
@@ -181,7 +199,7 @@ class Plan:
         self._bases = {each: runner.BUFFERS + place for place, each in enumerate(given)}
         self._scratch = self._lay_out_scratch()
         self._bases[self._scratch] = runner.BUFFERS + len(given)
-        self._external_sizes = Arena(sizes, (each for each in given if isinstance(each, Buffer)))
+        self._external_sizes = Arena.keeping(sizes, (each for each in given if isinstance(each, Buffer)))
         self._stage_rows = [sizes.place(1 if stage.rows is None else stage.rows) for stage in self._stages]
         self._stage_shares = [
             any(Use.TASK in use for c in s.calls for use in c.kernel.uses) for s in self._stages
@@ -189,17 +207,21 @@ class Plan:
         self._encode()
 
     def _lay_out_scratch(self) -> Arena:
-        places: dict[Buffer, set[int | None]] = defaultdict(set)
-        for index, stage in enumerate(self._stages):
-            for buffer, use in (pair for call in stage.calls for pair in call.uses()):
-                if (
-                    isinstance(buffer, Buffer)
-                    and buffer not in self._bases
-                    and buffer not in self._saved.places
-                ):
-                    places[buffer].add(index if Use.TILE in use else None)
-        tiled = [buffer for buffer, stages in places.items() if len(stages) == 1 and None not in stages]
-        return Arena(self._sizes, [buffer for buffer in places if buffer not in tiled], tiled)
+        """A whole buffer's life is counted in levels, and a tile's in calls, which each thread makes in order."""
+        uses: dict[Buffer, list[tuple[int, Stage, Use]]] = defaultdict(list)
+        for moment, (stage, call) in enumerate((s, c) for s in self._stages for c in s.calls):
+            for buffer, use in call.buffers(written=False) + call.buffers(written=True):
+                if buffer not in self._bases and buffer not in self._saved.places:
+                    uses[buffer].append((moment, stage, use))
+        whole: Lifetimes = {}
+        tiled: Lifetimes = {}
+        for buffer, each in uses.items():
+            (first, home, _), (last, final, _) = each[0], each[-1]
+            if home is final and all(Use.TILE in use for _, _, use in each):
+                tiled[buffer] = first, last
+            else:
+                whole[buffer] = home.level, final.level
+        return Arena(self._sizes, whole, tiled)
 
     def _encode(self) -> None:
         calls = [call for stage in self._stages for call in stage.calls]

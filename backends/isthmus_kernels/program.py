@@ -71,7 +71,7 @@ class Program:
     def compile(self) -> None:
         """Compile or load the kernels, and build both plans."""
         sizes = Sizes()
-        saved = Arena(sizes, self.saved)
+        saved = Arena.keeping(sizes, self.saved)
         ends, back = self._external
         gradients = [value.buffer for value in self.gradients]
         self._plans = (

@@ -73,6 +73,14 @@ def fetch_add(_: Any, words: Any, index: Any, amount: Any) -> Any:
 
 
 @intrinsic
+def exchange(_: Any, words: Any, value: Any) -> Any:
+    """Replace the first word atomically, and return the old one."""
+    return types.int64(words, types.int64), lambda _, builder, __, pair: builder.atomic_rmw(
+        "xchg", *pair, "acq_rel"
+    )
+
+
+@intrinsic
 def fetch(_: Any, words: Any, index: Any) -> Any:
     """Read atomically. Whatever its writer had written before is then visible."""
 
