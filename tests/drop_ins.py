@@ -11,13 +11,15 @@ NAMES = nn.__all__
 NODES, EDGES, WIDTH = 30, 100, 12
 
 
-def make(name, **options):
+def make(name, deep=False, **options):
     """Both layers, with the same random weights."""
     torch.manual_seed(0)
 
     def build(kind):
         if name == "GINEConv":
-            return kind(torch.nn.Linear(WIDTH, 5), **options)
+            rest = torch.nn.ReLU(), torch.nn.Linear(5, 5), torch.nn.LayerNorm(5), torch.nn.Linear(5, 5)
+            first = torch.nn.Linear(WIDTH, 5)
+            return kind(torch.nn.Sequential(first, *rest) if deep else first, **options)
         heads = {"heads": 2} if name in ("GATv2Conv", "TransformerConv") else {}
         return kind(**{"in_channels": WIDTH, "out_channels": 4} | heads | options)
 

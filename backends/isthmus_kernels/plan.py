@@ -207,7 +207,7 @@ class Plan:
         self._encode()
 
     def _lay_out_scratch(self) -> Arena:
-        """A whole buffer's life is counted in levels, and a tile's in calls, which each thread makes in order."""
+        """A whole buffer's life is counted in levels, and a tile's in the calls of its thread."""
         uses: dict[Buffer, list[tuple[int, Stage, Use]]] = defaultdict(list)
         for moment, (stage, call) in enumerate((s, c) for s in self._stages for c in s.calls):
             for buffer, use in call.buffers(written=False) + call.buffers(written=True):

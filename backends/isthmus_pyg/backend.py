@@ -45,7 +45,9 @@ class PygBackend(Backend):
 
     def from_numpy(self, array: np.ndarray) -> Tensor:
         dtype = np.float32 if array.dtype.kind == "f" else None
-        return torch.from_numpy(np.require(array, dtype, ["C", "W", "E"])).to(self.device)
+        array = np.asarray(array, dtype, order="C")
+        tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
+        return tensor if self.device == "cpu" else tensor.to(self.device)
 
     def to_numpy(self, array: Tensor) -> np.ndarray:
         return array.numpy(force=True)

@@ -81,6 +81,9 @@ class TorchOps(Ops):
     def sigmoid(self, x: Tensor) -> Tensor:
         return x.sigmoid()
 
+    def softplus(self, x: Tensor) -> Tensor:
+        return torch.nn.functional.softplus(x, threshold=40)  # Above 40 it is `x`, even in float64.
+
     def log_softmax(self, x: Tensor) -> Tensor:
         return x.log_softmax(1)
 

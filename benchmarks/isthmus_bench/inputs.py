@@ -94,7 +94,11 @@ def for_layer(batch: tuple[Dataset, int] | None, layer: str, heads: tuple[int, i
         if layer == "GINEConv"
         else {}
     )
-    return Inputs(f"{layer}: f{made.description[1:]}", made.arrays | edges, {"layer": layer, "heads": heads})
+    # On a grid, what enters a ReLU is exact. Otherwise rounding decides a few of its millions of gradients.
+    features = {name: (x * 16).round() / 16 for name, x in {"x": made.arrays["x"], **edges}.items()}
+    return Inputs(
+        f"{layer}: f{made.description[1:]}", made.arrays | features, {"layer": layer, "heads": heads}
+    )
 
 
 def _flattened(graphs: GraphBatch) -> dict[str, np.ndarray]:

@@ -20,10 +20,7 @@ Loss: TypeAlias = Callable[[Ops, Array, Array], Array]
 
 
 def binary_cross_entropy(ops: Ops, logits: Array, labels: Array) -> Array:
-    # One test picks both branches, so the gradient is right at a logit of exactly zero too.
-    positive = logits > 0
-    softplus = ops.where(positive, logits, 0.0) + ops.log(1 + ops.exp(ops.where(positive, -logits, logits)))
-    return softplus - logits * labels
+    return ops.softplus(logits) - logits * labels
 
 
 def softmax_cross_entropy(ops: Ops, logits: Array, labels: Array) -> Array:

@@ -164,6 +164,11 @@ class Ops(ABC):
         small = self.exp(self.where(positive, -x, x))
         return self.where(positive, 1.0, small) / (1 + small)
 
+    def softplus(self, x: Array) -> Array:
+        """`log(1 + exp(x))`. One test picks both branches, so the gradient is right at exactly zero too."""
+        positive = x > 0
+        return self.where(positive, x, 0.0) + self.log(1 + self.exp(self.where(positive, -x, x)))
+
     def dropout(self, x: Array, dropout: Dropout | None) -> Array:
         """Each element times 0 with probability `rate`, and else times `1 / (1 - rate)`. None keeps `x`."""
         if dropout is None:

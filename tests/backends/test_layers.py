@@ -33,7 +33,7 @@ OPTIONS = {
         {"share_weights": True, "residual": True},
         {"edge_dim": 3, "fill_value": 0.5},
     ],
-    "GINEConv": [{}, {"eps": 0.3, "train_eps": True}, {"edge_dim": 3, **BACKWARDS}],
+    "GINEConv": [{}, {"eps": 0.3, "train_eps": True}, {"edge_dim": 3, **BACKWARDS}, {"deep": True}],
     "SAGEConv": [
         {},
         {"aggr": "sum", "bias": False},

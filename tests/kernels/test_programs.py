@@ -22,7 +22,7 @@ def launches(monkeypatch):
     ("model", "operations"),
     [
         (GraphTransformer(layers=1), {"linear", "sparse_attention", "batch_norm"}),
-        (GraphNetwork(), {"linear", "gather", "segment_sum", "relu"}),
+        (GraphNetwork(), {"linear", "gather", "segment_sum"}),
     ],
 )
 def test_a_layer_is_one_launch_whatever_the_batch_size(model, operations, launches):

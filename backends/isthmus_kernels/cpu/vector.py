@@ -306,6 +306,16 @@ def head_dots(_: Any, left: Any, right: Any, heads: Any, size: Any) -> Any:
             ]
         return registers[0]
 
+    def packed(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        """Heads that would leave much of a register empty are multiplied as they lie, and then unpicked."""
+        a, b = (builder.load(_address(builder, p, 0, kind.width * length), align=4) for p in arguments[:2])
+        terms, left = builder.fmul(a, b), length
+        while left > 1:
+            step = left if left % 2 else 2
+            picks = [_shuffle(builder, terms, terms, range(i, terms.type.count, step)) for i in range(step)]
+            terms, left = reduce(builder.fadd, picks), left // step
+        return cgutils.pack_array(builder, [terms])
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         made = []
         for start in kind.starts:
@@ -320,7 +330,8 @@ def head_dots(_: Any, left: Any, right: Any, heads: Any, size: Any) -> Any:
             made.append(register)
         return cgutils.pack_array(builder, made)
 
-    return kind(left, right, heads, size), emit
+    packs = LANES == 16 and 4 <= kind.width == kind.lanes and length < lanes and length % 2 == 0
+    return kind(left, right, heads, size), packed if packs else emit
 
 
 def _define(operators: Sequence[Callable[..., Any]], instruction: str) -> None:

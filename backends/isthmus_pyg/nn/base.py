@@ -58,7 +58,7 @@ class DropIn(MessagePassing):
             and edge_index.dim() == 2
             and edge_index.shape[0] == 2
             and all(is_plain(matrix, 2) for matrix in matrices)
-            and all(_is_plain_linear(linear) for linear in linears if linear is not None)
+            and all(is_plain_linear(linear) for linear in linears if linear is not None)
             and self._passes_plain_messages()
             and not torch.is_autocast_enabled(edge_index.device.type)
             and has_kernels(edge_index.device.type)
@@ -70,7 +70,7 @@ class DropIn(MessagePassing):
             not (self._overridden or self._explain)
             and self.node_dim in (0, -2)
             and type(aggregation) in self._aggregations
-            and not _has_hooks(aggregation)
+            and not has_hooks(aggregation)
             and not any(own[name] for name in _HOOKS)
             and not any(name in own for name in _STEPS)
         )
@@ -127,12 +127,14 @@ def is_plain(x: Any, rank: int) -> bool:
     )
 
 
-def _is_plain_linear(linear: Module) -> bool:
+def is_plain_linear(linear: Module) -> bool:
     """Not lazy, hooked, pruned, quantised or wrapped."""
-    return type(linear) is PygLinear and not _has_hooks(linear) and is_plain(linear.weight, 2)
+    return (
+        type(linear) in (PygLinear, torch.nn.Linear) and not has_hooks(linear) and is_plain(linear.weight, 2)
+    )
 
 
-def _has_hooks(module: Module) -> bool:
+def has_hooks(module: Module) -> bool:
     return bool(
         module._forward_pre_hooks
         or module._forward_hooks

@@ -36,7 +36,7 @@ def build(job: Job, library: Any) -> Any:
     torch.manual_seed(0)
     state = new(getattr(torch_geometric.nn, name)).state_dict()
     module = new(getattr(library, name))
-    module.load_state_dict(state)
+    module.load_state_dict({key: (x * 64).round() / 64 for key, x in state.items()})  # As for the features.
     return module.to(job.device)
 
 

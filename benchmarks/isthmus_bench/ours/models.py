@@ -7,6 +7,7 @@ import numpy as np
 from isthmus.backend import Trainer
 from isthmus.data.targets import Targets
 from isthmus.graph import MAX_ROWS, Array
+from isthmus.interop import needs_keys
 from isthmus.losses import training_objective
 from isthmus.optimizer import Adam
 from isthmus.training import loop, task
@@ -51,7 +52,8 @@ def training(job: Job) -> Task:
     unscaled = task.Task(targets, (0.0,), (1.0,))
     order = job.arrays["order"]
     split = {"train": order, "valid": order[:0], "test": order[:0]}
-    plan = loop.Job(graphs_of(job), job.arrays["labels"], split, unscaled, settings, 0)
+    keyed = needs_keys(model, schema)
+    plan = loop.Job(graphs_of(job), job.arrays["labels"], split, unscaled, settings, 0, keyed=keyed)
     epoch = loop.Loop(plan, backend, trainer, Predictor(backend, model, schema))
     return Task(
         lambda: epoch.run(progress=False),

@@ -21,8 +21,14 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--resume", action="store_true", help="continue this same command where it stopped")
     parser.add_argument("--no-report", dest="report", action="store_false", help="write no report.html")
     parser.add_argument("--from", dest="start", metavar="RUN", help="fine-tune this run's model")
-    parser.add_argument("--recipe", metavar="R", help="dgl-tutorial or jraph-tutorial")
-    parser.add_argument("--model", metavar="M", help="graph-network, graph-transformer or a plugin's")
+    parser.add_argument(
+        "--recipe", metavar="R", help="such as molecules or dgl-tutorial; default: what suits the data"
+    )
+    parser.add_argument(
+        "--model",
+        metavar="M",
+        help="gcn, sage, gin, gatv2, gated-gcn, gps, graph-transformer, graph-network or a plugin's",
+    )
     options.add_backend(parser)
     parser.add_argument("--device", metavar="D", help="such as cpu or cuda:0; default: the backend's best")
     parser.add_argument(

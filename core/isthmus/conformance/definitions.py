@@ -95,6 +95,10 @@ def sigmoid(x: ndarray) -> ndarray:
     return (1 + np.tanh(x / 2)) / 2
 
 
+def softplus(x: ndarray) -> ndarray:
+    return np.logaddexp(0, x)
+
+
 def dropout(x: ndarray, keys: ndarray, rate: float, site: int) -> ndarray:
     def mix(word: int) -> int:
         word %= 2**32

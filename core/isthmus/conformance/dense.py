@@ -15,7 +15,7 @@ from isthmus.ops import Affine, Dropout, Embedding, Linear, Norm, Ops, Statistic
 
 def operations() -> Iterator[Operation]:
     yield from _primitives()
-    yield from (_relu(), _sigmoid(), _dropout(), _linear(), *_categorical())
+    yield from (_relu(), _smooth("sigmoid"), _smooth("softplus"), _dropout(), _linear(), *_categorical())
     yield from (_batch_norm(), _layer_norm(), _losses())
 
 
@@ -78,9 +78,9 @@ def _relu() -> Operation:
     return Operation("relu", cases, definitions.relu)
 
 
-def _sigmoid() -> Operation:
-    draw = Draw("sigmoid")
-    small = Case("random", lambda ops, x: ops.sigmoid(x), x=draw(4, 3))
+def _smooth(name: str) -> Operation:
+    draw = Draw(name)
+    small = Case("random", lambda ops, x: getattr(ops, name)(x), x=draw(4, 3))
     cases = [
         small,
         small.vary("exact zeros", x=np.round(draw(4, 3))),
@@ -88,7 +88,7 @@ def _sigmoid() -> Operation:
         *with_nan(small, "x"),
         small.vary("many rows", x=3 * draw(MANY, 33)),
     ]
-    return Operation("sigmoid", cases, definitions.sigmoid)
+    return Operation(name, cases, getattr(definitions, name))
 
 
 def _dropout() -> Operation:

@@ -34,7 +34,7 @@ _OUTPUTS = ("evaluation outputs", "training outputs")
 _ONE_NODE = 1  # Its place among the graphs.
 _DEPTHS = ("layers", "steps")
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "gated-gcn": {"layers": 2},
+    "gated-gcn": {"layers": 2, "graph_size": True},
     "gatv2": {"norm": "layer"},
     "gcn": {"readout": "attention", "fingerprint_bits": 16},
     "gin": {"layers": 2, "virtual_node": True, "readout": "sum", "encoding_size": 3},

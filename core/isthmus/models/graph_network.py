@@ -88,6 +88,7 @@ class GraphNetwork(Model):
             hidden = (*map(Linear, others), Linear(last, scope[f"{prefix}.hidden.bias"]))
             return _Update(hidden, scope.linear(f"{prefix}.output"))
 
+        batch, size = graph.batch, graph.size
         return ops.fuse(
             _network,
             self,
@@ -95,9 +96,11 @@ class GraphNetwork(Model):
             tuple(scope.linear(f"input.{part}") for part in _PARTS),
             tuple(tuple(update(step, name) for name in _ARGUMENTS) for step in range(self.steps)),
             None if self.update_globals else scope.linear("head"),
-            graph.edges,
-            graph.node_graph,
-            graph.edge_graph,
+            # Indexed inside the block, they cost no calls of their own.
+            Segments(batch.senders, size.nodes),
+            Segments(batch.receivers, size.nodes),
+            Segments(ops.owners(batch.n_node, size.nodes), size.graphs),
+            Segments(ops.owners(batch.n_edge, size.edges), size.graphs),
         )
 
 
@@ -114,7 +117,8 @@ def _dense(ops: Ops, graph: Graph, part: str) -> tuple[Array, Array]:
     columns = [values] if spec.width else []
     columns += [ops.one_hot(categories, spec.vocabulary, values)] if spec.vocabulary else []
     # The tutorial's global feature is a zero. Zeros on the nodes too would leave no ReLU a gradient.
-    return ops.concat(columns or [ones if part == "nodes" else ones * 0], 1), ones
+    columns = columns or [ones if part == "nodes" else ones * 0]
+    return ops.concat(columns, 1) if len(columns) > 1 else columns[0], ones
 
 
 def _network(
@@ -124,10 +128,10 @@ def _network(
     inputs: tuple[Linear, ...],
     steps: tuple[tuple[_Update | None, ...], ...],
     head: Linear | None,
-    links: Edges,
-    node_graph: Segments,
-    edge_graph: Segments,
+    *unindexed: Segments,
 ) -> Array:
+    senders, receivers, node_graph, edge_graph = (ops.segments(ids, size) for ids, size, _ in unindexed)
+    links = Edges(senders, receivers)
     (edge_rows, edge_ones), (node_rows, node_ones), (global_rows, _) = features
     edges, nodes = _defer(edge_rows, edge_ones, inputs[0]), _defer(node_rows, node_ones, inputs[1])
     globals_ = ops.linear(global_rows, inputs[2])
@@ -137,14 +141,14 @@ def _network(
         total = ops.gather(ops.linear(globals_, global_), edge_graph)
         total = total + ops.gather(_project(ops, nodes, sender), links.senders)
         total = total + ops.gather(_project(ops, nodes, receiver), links.receivers)
-        return _defer(ops.relu(_project(ops, edges, edge, total)), edge_ones, update.output)
+        return _defer(_project(ops, edges, edge, total, relu=True), edge_ones, update.output)
 
     def on_nodes(update: _Update) -> _Pending:
         node, sent, received, global_ = update.hidden
         total = _project(ops, nodes, node, ops.gather(ops.linear(globals_, global_), node_graph))
-        for layer, ends in ((sent, links.senders), (received, links.receivers)):
-            total = _project(ops, _aggregate(ops, edges, ends, model.edges_to_nodes), layer, total)
-        return _defer(ops.relu(total), node_ones, update.output)
+        for layer, ends, last in ((sent, links.senders, False), (received, links.receivers, True)):
+            total = _project(ops, _aggregate(ops, edges, ends, model.edges_to_nodes), layer, total, last)
+        return _defer(total, node_ones, update.output)
 
     def pooled_nodes() -> Array:
         return _value(ops, _aggregate(ops, nodes, node_graph, model.nodes_to_globals))
@@ -170,17 +174,20 @@ def _defer(rows: Array, ones: Array, layer: Linear) -> _Pending:
     return (rows, layer.weight), (ones, bias.reshape((1, bias.shape[0])))
 
 
-def _value(ops: Ops, pending: _Pending, total: Array | None = None) -> Array:
-    """Evaluate `pending`, and add it to `total`."""
-    for rows, matrix in pending:
-        total = rows if matrix is None else ops.linear(rows, Linear(matrix), total)
+def _value(ops: Ops, pending: _Pending, total: Array | None = None, relu: bool = False) -> Array:
+    """Evaluate `pending`, add it to `total`, and apply a ReLU if asked."""
+    for count, (rows, matrix) in enumerate(pending, 1):
+        last = count == len(pending)
+        total = rows if matrix is None else ops.linear(rows, Linear(matrix), total, relu and last)
     return total
 
 
-def _project(ops: Ops, pending: _Pending, layer: Linear, total: Array | None = None) -> Array:
+def _project(
+    ops: Ops, pending: _Pending, layer: Linear, total: Array | None = None, relu: bool = False
+) -> Array:
     """`total + pending @ layer.weight`, multiplying the small matrices first."""
     folded = tuple((rows, layer.weight if m is None else ops.linear(m, layer)) for rows, m in pending)
-    return _value(ops, folded, total)
+    return _value(ops, folded, total, relu)
 
 
 def _aggregate(ops: Ops, pending: _Pending, segments: Segments, kind: str) -> _Pending:

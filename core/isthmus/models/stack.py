@@ -13,6 +13,8 @@ from isthmus.ops import Ops, Segments
 from isthmus.parameters import Param
 from isthmus.schema import Encoding, FeatureSpec, Schema
 
+_USUAL_NODES = 25
+
 
 class Context(NamedTuple):
     """What each layer reads about the batch."""
@@ -45,6 +47,7 @@ class Inputs(NamedTuple):
     encoding: Array
     globals: Features
     fingerprint: Array
+    size: Array | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +62,7 @@ class Stack(Model):
     virtual_node: bool = False
     encoding_size: int = 0  # Steps of the random-walk encoding.
     graph_features: bool = True  # Read the graphs' own features, if the data has any.
+    graph_size: bool = False  # Read the logarithm of the number of nodes, which a mean can't see.
     fingerprint_bits: int = 0  # Of a Morgan fingerprint, as a further graph-level input.
 
     def __post_init__(self) -> None:
@@ -119,6 +123,8 @@ class Stack(Model):
         declared |= layers.declare_readout("readout", width, self.readout)
         if self._reads_globals(schema):
             declared |= layers.declare_input("globals", schema.globals, width)
+        if self.graph_size:
+            declared |= layers.declare_linear("size", 1, width, bias=False)
         if self.fingerprint_bits:
             declared |= layers.declare_linear("fingerprint", self.fingerprint_bits, width, bias=False)
         return declared | layers.declare_mlp("head", (width, *self.head_widths(), schema.outputs))
@@ -135,7 +141,14 @@ class Stack(Model):
         edges = batch.edges if spec.dense_width else Features._make(part[:, :0] for part in batch.edges)
         links = self.links(ops, graph)
         context = Context(links, spec, edges, graph.node_graph, batch.node_mask, batch.edge_mask)
-        return Inputs(graph.schema, batch.nodes, batch.encoding, batch.globals, batch.fingerprint), context
+        size = (
+            ops.log((1 + ops.cast(batch.n_node, batch.encoding)[:, None]) / _USUAL_NODES)
+            if self.graph_size
+            else None
+        )
+        return Inputs(
+            graph.schema, batch.nodes, batch.encoding, batch.globals, batch.fingerprint, size
+        ), context
 
     def _outputs(self, ops: Ops, scope: Scope, inputs: Inputs, context: Context) -> Array:
         x = self._vectors(ops, scope, inputs, context)
@@ -153,6 +166,8 @@ class Stack(Model):
         x = layers.readout(ops, scope, "readout", state.nodes, context.graphs, self.readout)
         if self._reads_globals(inputs.schema):
             x = x + layers.embed_input(ops, scope, "globals", inputs.schema.globals, inputs.globals)
+        if self.graph_size:
+            x = ops.linear(inputs.size, scope.linear("size"), x)
         if self.fingerprint_bits:
             bits = ops.dropout(inputs.fingerprint, scope.dropout("fingerprint", self.dropout, "graphs"))
             x = ops.linear(bits, scope.linear("fingerprint"), x)

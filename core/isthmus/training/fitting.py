@@ -19,7 +19,7 @@ from isthmus.training.checkpoint import Checkpoints, differences, require_same_p
 from isthmus.training.loop import DivergedError
 from isthmus.training.planning import plan_of, untrained_run
 from isthmus.training.reading import load_labelled, with_changes
-from isthmus.training.recipes import resolve
+from isthmus.training.recipes import recipe_named, resolve, suited
 from isthmus.training.reporting import write_report
 from isthmus.training.run import Run
 from isthmus.training.salvage import save_last_good
@@ -63,6 +63,7 @@ def fit(
 ) -> Run:
     """Train `model` on `data`, keep the best epoch on validation, and save the run in `out` if given.
 
+    With no `model` or `recipe`, the data decides.
     `start` is a run to fine-tune. `settings` changes fields of the model or of `recipes.Training`, and
     `reading` is `target` or any field of `ReadOptions`. A custom `loss` gets regression labels scaled to
     mean 0 and deviation 1. With `distributed`, each process that a launcher has started makes this same
@@ -78,9 +79,10 @@ def fit(
             start = load_run(start, model if isinstance(model, Model) else None)
         given = {"epochs": epochs, "steps": steps, "patience": patience, "batch_size": batch_size, "lr": lr}
         given |= {"split": split, "folds": folds, "ensemble": ensemble}  # type: ignore[dict-item]
-        model, training, explicit = resolve(
-            recipe, model, settings or {}, given, start.model if start else None
-        )
+        chosen = None if recipe is None else recipe_named(recipe)
+        overrides = model, settings or {}, given, start.model if start else None
+        # Before the data, which may be slow to load, unless it is to choose the recipe.
+        resolved = resolve(chosen, *overrides) if chosen or model is not None or start else None
         if not isinstance(seed, Integral) or seed < 0:
             raise IsthmusError(f"seed must be a whole number of at least 0, not {seed!r}")
         if out is None and resume:
@@ -90,6 +92,10 @@ def fit(
 
         inherited = {name: getattr(start.options, name) for name in _FEATURE_OPTIONS} if start else {}
         dataset = load_labelled(data, with_changes(ReadOptions(**inherited), reading), labels)
+        if resolved is None:
+            recipe, chosen = suited(dataset)
+            resolved = resolve(chosen, *overrides)
+        model, training, explicit = resolved
         loss = loss or LOSSES[dataset.targets.task]
         about = {"recipe": recipe, "seed": int(seed), "loss": getattr(loss, "__name__", type(loss).__name__)}
         run, notes = untrained_run(dataset, model, training, explicit, about, start)

@@ -47,6 +47,7 @@ class Job:
     training: Training
     seed: int
     relations: np.ndarray | None = None
+    keyed: bool = True  # Whether the model needs keys, for dropout.
 
     def epochs(self) -> Iterator[Batches]:
         return training_epochs(self.graphs, self.split["train"], self.training, self.seed)
@@ -173,7 +174,7 @@ class Loop:
             return padded
 
         relations = None if job.relations is None else rows(job.relations, 0)
-        keys = draw_keys(batch, job.seed, step, indices)
+        keys = draw_keys(batch, job.seed, step, indices) if job.keyed else None
         return StepInputs(batch, rows(self._scaled, np.nan), keys, relations)
 
     def _weights(self, epoch: int) -> Weights:

@@ -11,6 +11,7 @@ from isthmus.data.cache import digest
 from isthmus.data.hashing import graph_hashes
 from isthmus.errors import IsthmusError
 from isthmus.model import Model
+from isthmus.training.provenance import registered_name
 from isthmus.training.reading import require_finite
 from isthmus.training.recipes import Training
 from isthmus.training.run import Member, Run
@@ -111,6 +112,10 @@ def _notes(run: Run, start: Run | None) -> list[str]:
         notes.append(f"Split: {kind}, {len(run.folds)} folds of {tested:,} graphs in all.")
     else:
         notes.append(f"Split: {kind}; {', '.join(f'{len(g):,} {part}' for part, g in run.split.items())}.")
+    if recipe := run.record["training"]["recipe"]:
+        notes.append(
+            f"Recipe: {recipe}, with the model {registered_name(run.model) or type(run.model).__name__}."
+        )
     if start is not None:
         origin = run.record["start"]
         layer = "keeping its output layer" if origin["same_targets"] else "with a new output layer"

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from isthmus.data.dataset import Dataset
+from isthmus.data.molecules import FEATURIZER
 from isthmus.errors import IsthmusError
 from isthmus.model import Model
 from isthmus.models.settings import require_at_least
@@ -62,9 +64,17 @@ class Training:
 class Recipe(NamedTuple):
     model: str
     training: Training
+    settings: Mapping[str, Any] = {}  # Of the model.
 
 
 RECIPES = {
+    "molecules": Recipe("gin", Training(epochs=100), {"layers": 4, "dropout": 0.1, "encoding_size": 16}),
+    "many-molecules": Recipe(
+        "gated-gcn",
+        Training(epochs=40, batch_size=128),
+        {"width": 64, "dropout": 0.3, "encoding_size": 16},
+    ),
+    "graphs": Recipe("gin", Training(epochs=100, lr=3e-3), {"width": 64, "dropout": 0.1}),
     "dgl-tutorial": Recipe("graph-transformer", Training(batch_size=256, schedule="step")),
     "jraph-tutorial": Recipe(
         "graph-network",
@@ -80,12 +90,31 @@ RECIPES = {
         ),
     ),
 }
-_DEFAULT = Recipe("graph-network", Training())
-_MODEL_DEFAULTS = {"graph-transformer": RECIPES["dgl-tutorial"]}
+_TRAINING_OF = {"graph-transformer": RECIPES["dgl-tutorial"].training}
+
+MANY_MOLECULES = 10_000
+MOST_WORK = 150_000_000
+"""Nodes and edges, times epochs, for a recipe that the user didn't name: a few minutes on two cores."""
+
+
+def suited(dataset: Dataset) -> tuple[str, Recipe]:
+    """The recipe for this data, and its name. None of these depends on the order of the nodes."""
+    name = "graphs"
+    if dataset.featurizer.startswith(FEATURIZER):
+        name = "many-molecules" if len(dataset) >= MANY_MOLECULES else "molecules"
+    recipe, rows = RECIPES[name], int(dataset.graphs.n_node.sum() + dataset.graphs.n_edge.sum())
+    epochs = min(recipe.training.epochs, max(MOST_WORK // max(rows, 1), 3))
+    return name, recipe._replace(training=replace(recipe.training, epochs=epochs))
+
+
+def recipe_named(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise IsthmusError(f"unknown recipe {name!r}; choose from {', '.join(RECIPES)}")
+    return RECIPES[name]
 
 
 def resolve(
-    recipe: str | None,
+    recipe: Recipe | None,
     model: str | Model | None,
     settings: Mapping[str, Any],
     options: Mapping[str, Any],
@@ -95,21 +124,19 @@ def resolve(
 
     Also returns the training settings that the user chose. Fine-tuning must keep the `earlier` model.
     """
-    if recipe is not None and recipe not in RECIPES:
-        raise IsthmusError(f"unknown recipe {recipe!r}; choose from {', '.join(RECIPES)}")
     if earlier is not None and model in (None, registered_name(earlier)):
         model = earlier
-    if model is None:
-        model = (RECIPES[recipe] if recipe else _DEFAULT).model
+    if recipe and model in (None, recipe.model):
+        model = model_class(recipe.model)(**recipe.settings)
     if isinstance(model, str):
         model = model_class(model)()
     if not isinstance(model, Model):
         raise IsthmusError(f"model must be a name or an instance of isthmus.Model, not {model!r}")
-    chosen = RECIPES[recipe] if recipe else _MODEL_DEFAULTS.get(registered_name(model) or "", _DEFAULT)
+    training = recipe.training if recipe else _TRAINING_OF.get(registered_name(model) or "", Training())
 
     model_keys = list(settings_of(model))
     # `steps` is left to its own option, because a model may have steps of message passing.
-    training_keys = [key for key in settings_of(chosen.training) if key not in (*model_keys, "steps")]
+    training_keys = [key for key in settings_of(training) if key not in (*model_keys, "steps")]
     if unknown := [key for key in settings if key not in model_keys + training_keys]:
         raise IsthmusError(
             f"unknown setting {', '.join(map(repr, unknown))}; the model has "
@@ -119,7 +146,7 @@ def resolve(
     changes |= {key: value for key, value in options.items() if value is not None}
     if "epochs" in changes and "steps" in changes:
         raise IsthmusError("give epochs or steps, not both")
-    training = replace(chosen.training, steps=None) if "epochs" in changes else chosen.training
+    training = replace(training, steps=None) if "epochs" in changes else training
     model = updated(model, {key: value for key, value in settings.items() if key in model_keys})
     if earlier is not None and model != earlier:
         raise IsthmusError(f"fine-tuning keeps the earlier run's model, {earlier}, so it can't be {model}")

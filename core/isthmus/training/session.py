@@ -8,6 +8,7 @@ import numpy as np
 
 from isthmus.backend import Backend
 from isthmus.data import Dataset
+from isthmus.interop import needs_keys
 from isthmus.losses import Loss, training_objective
 from isthmus.optimizer import Adam
 from isthmus.precision import in_bfloat16
@@ -28,8 +29,9 @@ class Session:
         self._run, self._dataset, self._backend = run, dataset, backend
         self._graphs = dataset.inputs(run.model)
         relations = dataset.relations if dataset.relations is not None and dataset.relations.any() else None
+        keyed = needs_keys(run.model, run.schema)
         self._jobs = [
-            Job(self._graphs, dataset.labels, run.folds[fold], task, training, seed, relations)
+            Job(self._graphs, dataset.labels, run.folds[fold], task, training, seed, relations, keyed)
             for _, task, fold, seed in run.members
         ]
         self._objective = training_objective(run.model, run.schema, loss)
