@@ -230,7 +230,7 @@ def _has_baselines(name: str, model: Model) -> bool:
     """Whether the baselines can build the model with these settings."""
     config, defaults = settings_of(model), settings_of(type(model)())
     if name in STANDARD_MODELS:
-        return not config["virtual_node"] and config["readout"] != "attention"
+        return not (config["virtual_node"] or config["graph_size"]) and config["readout"] != "attention"
     sizes = {
         "graph-transformer": {"width", "heads", "layers", "expansion", "encoding_size"},
         "graph-network": {"width", "steps"},

@@ -68,13 +68,20 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "molecules": Recipe("gin", Training(epochs=100), {"layers": 4, "dropout": 0.1, "encoding_size": 16}),
-    "many-molecules": Recipe(
-        "gated-gcn",
-        Training(epochs=40, batch_size=128),
-        {"width": 64, "dropout": 0.3, "encoding_size": 16},
+    "molecules": Recipe(
+        "gin", Training(epochs=100), {"layers": 4, "dropout": 0.1, "encoding_size": 16, "graph_size": True}
     ),
-    "graphs": Recipe("gin", Training(epochs=100, lr=3e-3), {"width": 64, "dropout": 0.1}),
+    "many-molecules": Recipe(
+        "gin",
+        Training(epochs=40, batch_size=128),
+        {"width": 64, "layers": 4, "dropout": 0.3, "encoding_size": 16, "readout": "max"},
+    ),
+    # Without a residual, features of any scale pass through a norm.
+    "graphs": Recipe(
+        "gin",
+        Training(epochs=100, lr=3e-3),
+        {"width": 64, "dropout": 0.1, "residual": False, "graph_size": True},
+    ),
     "dgl-tutorial": Recipe("graph-transformer", Training(batch_size=256, schedule="step")),
     "jraph-tutorial": Recipe(
         "graph-network",
