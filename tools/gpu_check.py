@@ -159,7 +159,8 @@ class Session:
         options += [word for name in contenders for word in ("--contender", name)]
         options += REHEARSAL_OPTIONS if self.rehearsal else ()
         command = "-m", "isthmus.cli", "bench", workload, *options
-        print(self._python(label, BENCHMARKS_END, *command, TRITON_INTERPRET="0"), flush=True)
+        output = self._python(label, BENCHMARKS_END, *command, TRITON_INTERPRET="0")
+        print(output.partition("The report is")[0], flush=True)  # That folder is temporary.
         return json.loads(file.read_text()) if (file := folder / "results.json").exists() else {}
 
 

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from numba import types
 
+from isthmus_jax.varying import varying_like
 from isthmus_jax.workspace import Place
 from isthmus_kernels.cpu import runner
 from isthmus_kernels.cpu.compiler import OK, Kernel, Words, inline
@@ -222,7 +223,7 @@ def run(launch: Launch, arguments: list[Any], saved: int = -1, place: Place | No
     function = jax.ffi.ffi_call(
         _TARGET, [jax.ShapeDtypeStruct(*each) for each in results], vmap_method="sequential"
     )
-    return list(function(*(place or ())[:1], *arguments, plan=np.array(words, np.int64)))
+    return varying_like(function(*(place or ())[:1], *arguments, plan=np.array(words, np.int64)), arguments)
 
 
 @cache

@@ -13,6 +13,7 @@ from isthmus.parameters import FlatLayout
 from isthmus.tree import map_arrays
 from isthmus_jax import ffi, workspace
 from isthmus_jax.ops import JaxOps
+from isthmus_jax.varying import varying_like
 from isthmus_kernels.fused import FusedOps, Request
 from isthmus_kernels.program import Program
 from isthmus_kernels.recorder import Recorder
@@ -52,7 +53,10 @@ class FusedJaxOps(FusedOps, JaxOps):
 
         def forward(*primals: CustomVJPPrimal) -> tuple[list[Array], Any]:
             nonlocal place
-            program = request.program([primal.perturbed for primal in primals])
+            # JAX keeps one structure of residuals for a traced call, however often it is differentiated.
+            # So only a trainer, which does that once, may leave out the gradients that aren't wanted.
+            once = workspace.is_lent()
+            program = request.program([p.perturbed if once else p.value.dtype == "float32" for p in primals])
             assert program is not None  # Whether a block is fusable doesn't depend on its gradients.
             inputs = [primal.value for primal in primals]
             launch = program.launch(False, request.dims, _THREADS)
@@ -70,4 +74,4 @@ class FusedJaxOps(FusedOps, JaxOps):
             return tuple(map(dict(zip(program.receiving, gradients, strict=True)).get, range(count)))
 
         fused.defvjp(forward, backward, symbolic_zeros=True)
-        return plain, fused(*arrays)
+        return plain, fused(*varying_like(arrays, arrays))

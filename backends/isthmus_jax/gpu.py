@@ -11,6 +11,7 @@ from isthmus.graph import Array
 from isthmus.ops import Edges, Segments
 from isthmus.tree import arrays_in, map_arrays
 from isthmus_jax.ops import JaxOps
+from isthmus_jax.varying import varying_like
 from isthmus_kernels.gpu.launches import Output
 from isthmus_kernels.gpu.ops import Rule, TritonOps
 
@@ -33,7 +34,8 @@ class TritonJaxOps(TritonOps, JaxOps):
 
         operation = jax.custom_vjp(lambda *arguments: forward(*arguments)[0])
         operation.defvjp(forward, backward)
-        return operation(arrays_in(index), *inputs)
+        given = arrays_in((index, inputs))
+        return operation(*map_arrays(lambda x: varying_like([x], given)[0], (arrays_in(index), *inputs)))
 
     def launch(
         self, kernel: Any, programs: int, inputs: Sequence[Any], outputs: Sequence[Output], **constants: int
@@ -42,7 +44,8 @@ class TritonJaxOps(TritonOps, JaxOps):
 
         inputs = map_arrays(jnp.asarray, inputs)
         wanted = [jax.ShapeDtypeStruct(*output) for output in outputs]
-        return triton_call(*inputs, kernel=kernel, out_type=wanted, grid=programs, **constants)
+        results = triton_call(*inputs, kernel=kernel, out_type=wanted, grid=programs, **constants)
+        return varying_like(results, arrays_in(inputs))
 
     def arange(self, stop: int, like: Array) -> Array:
         return jnp.arange(stop, dtype=like.dtype)

@@ -11,6 +11,7 @@ from isthmus.graph import Array, check_range
 from isthmus.ops import Ops, Segments
 from isthmus.parameters import FlatLayout
 from isthmus_jax.banded import attend_within
+from isthmus_jax.varying import varying_like
 
 PRECISION = "highest"
 """Of matrix products. A GPU would otherwise multiply float32 in TF32, which PyTorch doesn't."""
@@ -82,7 +83,10 @@ class JaxOps(Ops):
             return values
 
         def fail(values: Array) -> Array:
-            return jax.pure_callback(on_host, jax.typeof(values), values, vmap_method="sequential")
+            same = jax.ShapeDtypeStruct(values.shape, values.dtype)
+            return varying_like(
+                [jax.pure_callback(on_host, same, values, vmap_method="sequential")], [values]
+            )[0]
 
         # XLA clamps a bad index in silence. Only a batch that holds one goes back to Python, to raise.
         return jax.lax.cond(jnp.any((indices < 0) | (indices >= limit)), fail, lambda values: values, indices)

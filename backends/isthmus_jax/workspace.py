@@ -41,6 +41,11 @@ def lend(workspace: Array | None) -> Iterator[None]:
         _loan.reset(token)
 
 
+def is_lent() -> bool:
+    """Whether a trainer's step is being traced."""
+    return _loan.get() is not None
+
+
 def claim(size: int) -> Place | None:
     loan = _loan.get()
     if loan is None or loan.workspace is None or not 0 < size <= BYTES - loan.used:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from isthmus.errors import IsthmusError
 from isthmus.graph import MAX_ROWS, Array
 from isthmus.ops import Edges, Ops, Result, Segments, check_edges
@@ -25,8 +27,9 @@ def _program(
     inputs: list[Value] = []
 
     def stand_in(shape: tuple[Any, ...], dtype: Any) -> Value:
-        require(len(shape) > 0)
-        inputs.append(recorder.new(*shape, dtype=str(dtype).removeprefix("torch.")))
+        name = str(dtype).removeprefix("torch.")
+        require(len(shape) > 0 and name in np.sctypeDict)
+        inputs.append(recorder.new(*shape, dtype=name))
         return inputs[-1]
 
     try:

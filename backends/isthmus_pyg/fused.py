@@ -52,8 +52,8 @@ class _Fused(torch.autograd.Function):
         gradients: Sequence[Tensor | None]
         if seeds[0] is None:
             gradients = [None] * len(program.receiving)
-        elif torch.is_grad_enabled():
-            gradients = _differentiable_gradients(request, program, ends[:count], seeds)
+        elif torch.is_grad_enabled() or not all(map(torch._C._has_storage, seeds)):
+            gradients = _portable_gradients(request, program, ends[:count], seeds, torch.is_grad_enabled())
         else:
             kept = [ends[index] for index in program.kept if index < count] + ends[count:]
             gradients = run(program, True, request.dims, threads, [*kept, *plain(seeds), saved])
@@ -66,10 +66,11 @@ def plain(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [tensor.contiguous().resolve_neg() for tensor in tensors]
 
 
-def _differentiable_gradients(
-    request: Request, program: Program, inputs: Sequence[Tensor], seeds: Sequence[Tensor]
+@torch.enable_grad()
+def _portable_gradients(
+    request: Request, program: Program, inputs: Sequence[Tensor], seeds: Sequence[Tensor], create_graph: bool
 ) -> Sequence[Tensor | None]:
-    """The backward kernels have no gradients, so `create_graph` repeats the block on the portable path."""
+    """The backward kernels have no gradients and take no batch of seeds, so the block is run again."""
     # Views keep one input's gradient apart from another's where they are the same tensor, or related.
     inputs = [x.view_as(x) for x in inputs]
     outputs = program.outputs_in(request.block(TorchOps(torch_scatter=False), *request.arguments(inputs)))
@@ -77,7 +78,7 @@ def _differentiable_gradients(
         [outputs[index] for index in program.differentiable],
         [inputs[index] for index in program.receiving],
         seeds,
-        create_graph=True,
+        create_graph=create_graph,
         allow_unused=True,
     )
 

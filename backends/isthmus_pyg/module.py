@@ -69,9 +69,9 @@ class GraphModule(nn.Module):
                 for rows in size_of(batch)
             )
         outputs, state = self._model.apply(ops, self._schema, weights, batch, self.training, keys)
-        # Replaced, and not written in place, because a backward pass that is still to come may need them.
+        # Through `data`, as BatchNorm does, or a backward pass that is still to come would refuse to run.
         for name, value in state.items():
-            setattr(*self._places[name], value.detach())
+            weights[name].data.copy_(value.detach())
         return outputs
 
     def weights(self) -> Weights:

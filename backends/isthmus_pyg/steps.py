@@ -6,6 +6,7 @@ The host builds and uploads the next batches while the device works. `Stream` is
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ class Pending:
 class Stream:
     def __init__(self, device: str) -> None:
         self._device = torch.device(device)
-        self._pool = torch.cuda.graph_pool_handle()  # One graph runs at a time, so they can share memory.
+        self._graphs: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
 
     def upload(self, host: Tensor) -> Tensor:
         return host.pin_memory().to(self._device, non_blocking=True)
@@ -51,9 +52,12 @@ class Stream:
 
     def capture(self, function: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
         """Record `function`'s launches without running them. Returns their replay, and its result's place."""
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.device(self._device), torch.cuda.graph(graph, self._pool, torch.cuda.Stream()):
+        # One graph runs at a time, so they share memory. A pool can't be used once its last graph is gone.
+        graph, earlier = torch.cuda.CUDAGraph(), next(iter(self._graphs), None)
+        pool = None if earlier is None else earlier.pool()
+        with torch.cuda.device(self._device), torch.cuda.graph(graph, pool, torch.cuda.Stream()):
             result = function()
+        self._graphs.add(graph)
         return graph.replay, result
 
 

@@ -178,7 +178,9 @@ class Workloads:
             data, count = self._data(source), graphs if cold else self.choices.graphs or graphs
             # MUTAG's founding recipe trains on the first graphs of the file.
             chosen = np.arange(len(data))[:count] if source == "MUTAG" else inputs.drawn(data, count)
-            made = inputs.for_model(data, chosen, name, model, batch_size)
+            blind = name == "graph-transformer" and data.schema.globals.dense_width  # As its baselines are.
+            timed = updated(model, {"graph_features": False} if blind else {})
+            made = inputs.for_model(data, chosen, name, timed, batch_size)
             return replace(made, unit="start" if cold else unit, units=1 if unit == "epoch" else made.units)
 
         contenders = self.entered.models(name if _has_baselines(name, model) else None, floors=unit == "step")

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_csr_tensor
 
-from drop_ins import EDGES, NAMES, NODES, WIDTH, assert_same, graph, make, usual
+from drop_ins import EDGES, NAMES, NODES, WIDTH, assert_same, graph, make, results, usual
 from isthmus import IsthmusError
 from isthmus_pyg import get_ops, nn
 from isthmus_pyg.fused import FusedTorchOps
@@ -278,3 +278,24 @@ def test_lazy_sizes_and_to_hetero():
     theirs.load_state_dict(ours.state_dict())
     torch.testing.assert_close(ours(x, edges), theirs(x, edges))
     assert "Fused" in ours.first["user__buys__item"]((x["user"], x["item"]), graph(NODES, 17)).grad_fn.name()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_batch_of_gradients(name):
+    ours, theirs = make(name)
+    x, *rest = usual(ours)
+    found, wanted = (
+        torch.autograd.functional.jacobian(lambda x, layer=layer: layer(x, *rest)[:3], x, vectorize=True)
+        for layer in (ours, theirs)
+    )
+    assert_close(found, wanted)
+
+
+def test_gine_allows_a_residual_in_place():
+    def residual(layer):
+        return lambda x, *rest: (h := x * 2)[:, :5].add_(layer(h, *rest))
+
+    ours, theirs = make("GINEConv")
+    arguments = usual(ours)
+    found, wanted = (results(layer, residual(layer), arguments, {}) for layer in (ours, theirs))
+    assert_close(found[-1], wanted[-1])

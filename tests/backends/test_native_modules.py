@@ -17,7 +17,7 @@ import isthmus_pyg
 from isthmus import FeatureSpec, IsthmusError, Schema
 from isthmus.data.encodings import encode
 from isthmus.graph import BatchSize, pad
-from isthmus.models import GraphNetwork, GraphTransformer
+from isthmus.models import GATv2, GraphNetwork, GraphTransformer
 from isthmus.tree import arrays_in
 from random_graphs import SCHEMA, assert_close, random_batch
 
@@ -109,3 +109,17 @@ def test_a_bad_category_is_an_error_under_jit():
     )
     with pytest.raises(Exception, match="out of range"):
         np.asarray(jax.jit(lambda graph: net.apply(*net.init(None, graph), None, graph)[0])(graph))
+
+
+def test_a_module_trains_after_a_pass_in_inference_mode():
+    module, graphs = isthmus_pyg.GraphModule(TRANSFORMER, SCHEMA), isthmus_pyg.to_pyg(BATCH, SCHEMA)
+    held = module.state_dict()
+    with torch.inference_mode():
+        module(graphs)
+    module(graphs).sum().backward()
+    assert held["layers.0.mlp_norm.mean"].any()
+
+
+def test_a_module_runs_in_bfloat16():
+    module, graphs = isthmus_pyg.GraphModule(GATv2(width=8), SCHEMA).eval(), isthmus_pyg.to_pyg(BATCH, SCHEMA)
+    torch.testing.assert_close(module(graphs), module.bfloat16()(graphs).float(), atol=0.05, rtol=0.05)

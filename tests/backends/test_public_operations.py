@@ -1,7 +1,9 @@
 """`get_ops` in users' own code: under JAX's transformations, Haiku and Flax, and in PyTorch."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import haiku as hk
 import jax
@@ -125,3 +127,36 @@ def test_importing_a_backend_loads_no_layer_library(package, heavy):
     subprocess.run(
         [sys.executable, "-c", f"import sys, {package}; assert '{heavy}' not in sys.modules"], check=True
     )
+
+
+def test_one_traced_layer_is_differentiated_in_several_ways():
+    def gradients(step):
+        shared = jax.jit(lambda weight, x: step(weight, x, EDGES[0]))
+        _, held = jax.vjp(lambda x: shared(WEIGHTS[0], x), X[0])
+        twice = jax.grad(lambda weights: shared(weights[1], shared(weights[0], X[0])).sum())(WEIGHTS)
+        return twice, *held(X[1])
+
+    for found, wanted in zip(gradients(by_block), gradients(by_jraph), strict=True):
+        assert_close(found, wanted)
+
+
+SHARDED = """
+import jax, numpy as np, isthmus_jax
+from jax.sharding import PartitionSpec as P
+from backends.test_public_operations import EDGES, NODES, WEIGHTS, X, Linear, assert_close, by_jraph, layer
+
+wanted = jax.grad(lambda w: sum(by_jraph(w, x, ends).sum() for x, ends in zip(X, EDGES)))(WEIGHTS[0])
+for ops in map(isthmus_jax.get_ops, (True, False)):
+    def share(w, x, ends):
+        return jax.lax.psum(layer(ops, Linear(w), x[0], ops.edges(*ends[0], NODES, NODES)).sum(), "d")
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("d",))
+    loss = jax.shard_map(share, mesh=mesh, in_specs=(P(), P("d"), P("d")), out_specs=P())
+    assert_close(jax.jit(jax.grad(loss))(WEIGHTS[0], X, EDGES), wanted)
+"""
+
+
+def test_a_replicated_weight_gets_every_shards_gradient():
+    settings = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    command, tests = [sys.executable, "-c", SHARDED], Path(__file__).parents[1]
+    done = subprocess.run(command, env=os.environ | settings, cwd=tests, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

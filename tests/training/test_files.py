@@ -3,12 +3,16 @@
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
-from isthmus import get_backend
+from isthmus import IsthmusError, get_backend
+from isthmus.cli import main
 from isthmus.data import Dataset, stream_dataset
+from isthmus.models import GIN
 from isthmus.training import fit, load_run
-from training.toy import Pool, assay, excess, quick_fit, read_csv, ring, rings, toy_data
+from training.toy import TINY_TRANSFORMER, Pool, assay, excess, quick_fit, read_csv, ring, rings, toy_data
 
 
 @pytest.mark.parametrize("backend", ["pyg", "jax"])
@@ -117,3 +121,61 @@ def test_dd_trains_in_batches_bounded_by_edges(data_root):
     first, second = (epoch["loss"] for epoch in run.metrics["epochs"])
     assert second < first
     assert np.isfinite(run.predict(data_root / "tu/DD.zip")).all()
+
+
+def test_another_target_needs_the_log_repeated_or_cleared(tmp_path, capsys):
+    rows = [f"{'C' * n}O,{10.0**-n * 1e9},{n}" for n in range(1, 13)] + ["CN,,weak"]
+    (data := tmp_path / "in.csv").write_text("\n".join(["smiles,nM,p", *rows]))
+    quick_fit(data, GIN(width=4), target="nM", log="nM", out=tmp_path / "run")
+    command = ["evaluate", str(tmp_path / "run"), str(data), "--target", "p", "--backend", "reference"]
+    assert main(command) == 1
+    assert "repeat that option or give --log none" in capsys.readouterr().err
+    assert main([*command, "--log", "none"]) == 0
+    run, fewer = load_run(tmp_path / "run"), pd.read_csv(data)[2:]
+    found = run.evaluate(fewer, target="p", log="")
+    assert found.score == pytest.approx(run.evaluate(fewer).score)
+    assert "1 of 11 usable rows have no label" in str(found)
+
+
+def test_every_stacked_model_reads_a_feature_column(tmp_path):
+    data = assay(tmp_path / "assay.csv")
+    data.write_text(data.read_text().replace(">", ""))
+    run = quick_fit(data, "graph-transformer", settings=TINY_TRANSFORMER, target="length", features="capped")
+    low, high = run.predict(pd.DataFrame({"smiles": ["CCO"] * 2, "capped": [1, 400]}))
+    assert low != high
+
+
+def test_smiles_in_a_list_take_labels_and_active_is_the_positive_class():
+    smiles, labels = ["C" * n + "O" for n in range(1, 21)], ["inactive", "active"] * 10
+    run = quick_fit(smiles, labels=labels)
+    assert run.targets.classes == ("inactive", "active")
+    found = run.evaluate(smiles[:6], labels=[each.title() for each in labels[:6]])
+    assert found.score == pytest.approx(roc_auc_score([0, 1] * 3, run.predict(smiles[:6])[:, 0]))
+
+
+def test_an_unseen_category_costs_only_its_own_row(tmp_path):
+    run, graphs = quick_fit(toy_data()), [ring([0, 1, 2]), ring([0, 9, 1]), ring([3, 3, 1])]
+    found = run.predict(graphs, out=tmp_path / "out.csv")
+    np.testing.assert_allclose(found[::2], run.predict(graphs[::2]), rtol=1e-6)
+    assert "the category 9" in read_csv(tmp_path / "out.csv")[1]["error"]
+    with pytest.raises(IsthmusError, match=r"graph 1 .* the category 9"):
+        run.evaluate(graphs, labels=[0, 1, 0])
+
+
+def test_predictions_that_were_edited_or_misnamed_are_refused(tmp_path):
+    run, out = quick_fit(toy_data()), tmp_path / "out.csv"
+    run.predict(rings(3), out=out)
+    out.write_text(edited := "notes," + out.read_text())
+    for options in ({}, {"shard": (1, 2)}):
+        with pytest.raises(IsthmusError, match="--overwrite"):
+            run.predict(rings(3), out=out, **options)
+    assert out.read_text() == edited
+    run.predict(rings(5), out=out, overwrite=True)
+    assert len(read_csv(out)) == 5
+    with pytest.raises(IsthmusError, match="written as CSV"):
+        run.predict(rings(3), out=tmp_path / "out.xlsx")
+
+
+def test_many_different_integers_are_amounts():
+    assert toy_data(lambda excess: np.arange(len(excess))).targets.task == "regression"
+    assert toy_data(lambda excess: np.arange(len(excess)) % 12).targets.task == "multiclass"

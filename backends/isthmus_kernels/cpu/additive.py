@@ -6,7 +6,7 @@ from typing import Any
 from isthmus_kernels.cpu.attention import head_group
 from isthmus_kernels.cpu.compiler import OK, In, Ints, Kernel, Out, Share, Whole, WholeInts, WholeOut, inline
 from isthmus_kernels.cpu.memory import at, prefetch, present, stack_floats
-from isthmus_kernels.cpu.segments import LOOKAHEAD, prefetch_row
+from isthmus_kernels.cpu.segments import edge_ahead, prefetch_row
 from isthmus_kernels.cpu.vector import head_dots, load, splat, spread, store, where
 
 
@@ -38,7 +38,7 @@ def additive_kernels(heads: int, size: int) -> tuple[Kernel, Kernel]:
                 column = head * size
                 mine = load(own, row * width + column, lanes)
                 for position in range(bounds[2 * row], bounds[2 * row + 1]):
-                    edge, ahead = order[position], order[min(position + LOOKAHEAD, end - 1)]
+                    edge, ahead = order[position], edge_ahead(order, others, position, end)
                     prefetch(scores, ahead * heads)
                     total = _edge_total(mine, far, terms, others, edge, ahead, column, width, lanes)
                     store(rectified, 0, where(total <= 0, total * slope[0], total))
@@ -61,7 +61,7 @@ def additive_kernels(heads: int, size: int) -> tuple[Kernel, Kernel]:
             for row in range(rows):
                 mine, dmine = load(own, row * width + column, lanes), splat(0.0, lanes)
                 for position in range(bounds[2 * row], bounds[2 * row + 1]):
-                    edge, ahead = order[position], order[min(position + LOOKAHEAD, end - 1)]
+                    edge, ahead = order[position], edge_ahead(order, others, position, end)
                     prefetch(dscores, ahead * heads)
                     total = _edge_total(mine, far, terms, others, edge, ahead, column, width, lanes)
                     seed = spread(load(dscores, edge * heads + head, group), size)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from isthmus_kernels.cpu.compiler import OK, In, Ints, Kernel, Out, Whole, WholeInts, WholeOut, inline
 from isthmus_kernels.cpu.memory import at, prefetch, present
-from isthmus_kernels.cpu.segments import LOOKAHEAD, prefetch_row
+from isthmus_kernels.cpu.segments import edge_ahead, prefetch_row
 from isthmus_kernels.cpu.vector import exp, head_dots, load, splat, spread, store, where
 
 _WIDEST_GROUP = 128
@@ -29,7 +29,8 @@ def _dots(
             top += 1
         top = owners[order[start]] - top  # The number of the tile's first row.
         for position in range(start, stop):
-            edge, ahead = order[position], order[min(position + LOOKAHEAD, stop - 1)]
+            edge, ahead = order[position], edge_ahead(order, others, position, stop)
+            prefetch(owners, ahead)
             prefetch_row(far, others[ahead] * width, width)
             prefetch(dots, ahead * heads)
             left, right = at(own, (owners[edge] - top) * width), at(far, others[edge] * width)
@@ -49,7 +50,7 @@ def _weighted_sums(
         for head in range(0, heads, group):
             total = splat(0.0, lanes)
             for position in range(bounds[2 * row], bounds[2 * row + 1]):
-                edge, ahead = order[position], order[min(position + LOOKAHEAD, end - 1)]
+                edge, ahead = order[position], edge_ahead(order, others, position, end)
                 prefetch_row(far, others[ahead] * width + head * size, lanes)
                 prefetch(weights, ahead * heads)
                 weight = load(weights, edge * heads + head, group) * scale

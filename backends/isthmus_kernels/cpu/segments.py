@@ -36,6 +36,13 @@ def prefetch_row(x: Any, place: int, width: int) -> None:
 
 
 @inline
+def edge_ahead(order: Any, others: Any, position: int, end: int) -> int:
+    """The edge whose rows to prefetch. Its entry of `others` was itself prefetched, that much earlier."""
+    prefetch(others, order[min(position + 3 * LOOKAHEAD, end - 1)])
+    return order[min(position + LOOKAHEAD, end - 1)]
+
+
+@inline
 def _index(indices: Any, place: int, wide: int) -> int:
     return words_at(address_of(indices))[place] if wide else indices[place]
 
@@ -91,9 +98,10 @@ def segment_sum(
         for column in range(0, width, 2 * PANEL):
             columns, low, high = width - column, splat(0.0, PANEL), splat(0.0, PANEL)
             for position in range(start, stop):
-                row, ahead = order[position], order[min(position + LOOKAHEAD, end - 1)]
                 if present(through):
-                    row, ahead = through[row], through[ahead]
+                    row, ahead = through[order[position]], through[edge_ahead(order, through, position, end)]
+                else:
+                    row, ahead = order[position], order[min(position + LOOKAHEAD, end - 1)]
                 prefetch_row(x, ahead * width + column, 2 * PANEL)
                 low += load_first(x, row * width + column, columns, PANEL)
                 if columns > PANEL:
@@ -115,7 +123,7 @@ def rectified_sum(
         for column in range(0, width, PANEL):
             columns, total = width - column, splat(0.0, PANEL)
             for position in range(bounds[2 * row], bounds[2 * row + 1]):
-                edge, ahead = order[position], order[min(position + LOOKAHEAD, end - 1)]
+                edge, ahead = order[position], edge_ahead(order, senders, position, end)
                 prefetch_row(v, senders[ahead] * width + column, PANEL)
                 prefetch_row(terms, ahead * width + column, PANEL)
                 message = load_first(v, senders[edge] * width + column, columns, PANEL)

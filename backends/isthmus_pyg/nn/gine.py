@@ -28,6 +28,9 @@ class GINEConv(DropIn, torch_geometric.nn.GINEConv):
             return super().forward(x, edge_index, edge_attr, size)
 
         edges = self._edges(edge_index, source.shape[0], targets)
+        if torch.is_grad_enabled():  # PyG keeps no `x` for the gradient, so `x += conv(x)` must work.
+            copy = source.clone()
+            source, target = copy, copy if target is source else target
         own = None if target is None else (target, (1 + self.eps).expand(targets, 1))
         maps, rest = _leading_maps(self.nn)
         out = get_ops(source.device).fuse(gine_conv, source, edge_attr, weights_of(lin), edges, own, maps)

@@ -20,10 +20,11 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from dataclasses import asdict
 
+    from isthmus.registry import get_backend
     from isthmus.training import load_run
 
     evaluation = load_run(arguments.run).evaluate(
-        arguments.data, arguments.backend, **options.reading(arguments)
+        arguments.data, get_backend(arguments.backend, arguments.device), **options.reading(arguments)
     )
     fields = asdict(evaluation) | {"bounds": evaluation.bounds and evaluation.bounds._asdict()}
     print(json.dumps(fields, indent=2) if arguments.json else evaluation)

@@ -23,6 +23,7 @@ def reading(arguments: Namespace) -> dict[str, Any]:
 
 def add_backend(parser: ArgumentParser) -> None:
     parser.add_argument("--backend", metavar="B", help="default: ISTHMUS_BACKEND, or the best one installed")
+    parser.add_argument("--device", metavar="D", help="such as cpu or cuda:0; default: the backend's best")
 
 
 def add_json(parser: ArgumentParser) -> None:

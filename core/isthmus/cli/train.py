@@ -30,7 +30,6 @@ def configure(parser: ArgumentParser) -> None:
         help="gcn, sage, gin, gatv2, gated-gcn, gps, graph-transformer, graph-network or a plugin's",
     )
     options.add_backend(parser)
-    parser.add_argument("--device", metavar="D", help="such as cpu or cuda:0; default: the backend's best")
     parser.add_argument(
         "--distributed", action="store_true", help="share each batch among the workers of torchrun or srun"
     )

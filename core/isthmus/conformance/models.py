@@ -39,7 +39,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "gcn": {"readout": "attention", "fingerprint_bits": 16},
     "gin": {"layers": 2, "virtual_node": True, "readout": "sum", "encoding_size": 3},
     "gps": {"norm": "layer"},
-    "graph-transformer": {"edge_features": True, "graph_features": True},
+    "graph-transformer": {"edge_features": True},
     "sage": {"readout": "max", "norm": "none", "residual": False},
 }
 """What is turned on besides dropout. An option of the shared base needs checking on only one model."""

@@ -61,7 +61,7 @@ def assemble(records: Records, options: ReadOptions) -> Dataset:
     if len(kept) < len(rows):
         notes.append(
             f"{len(rows) - len(kept):,} of {len(rows):,} usable rows have no label and are left out; "
-            "if those are the inactive ones, the model won't learn what inactive looks like."
+            "if those are the inactive ones, the rest are a biased sample."
         )
     columns, graphs = _select(columns, rows[kept]), unlabelled.graphs.select(kept)
     split = options.split_column and find_column(records.header, options.split_column)

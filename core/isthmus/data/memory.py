@@ -25,7 +25,7 @@ _KINDS = "PyG Data, GraphsTuples, NetworkX graphs, dicts of arrays or adjacency 
 
 
 def molecule_records(data: Any, options: ReadOptions) -> Records | None:
-    """The records of a pandas DataFrame with a column of SMILES, or of a list of SMILES."""
+    """The records of a pandas DataFrame of molecules, or of a list of SMILES or of (SMILES, label)."""
     if hasattr(data, "itertuples"):
         cells = data.astype(object).where(data.notna(), "").itertuples(index=False)
         rows = (list(map(str, row)) for row in chain([data.columns], cells))
@@ -35,6 +35,13 @@ def molecule_records(data: Any, options: ReadOptions) -> Records | None:
         if isinstance(first, str):
             texts = (item if isinstance(item, str) else "" for item in data)
             return Records("molecules", ["smiles"], ((text, [text]) for text in texts), ("smiles",))
+        if isinstance(first, tuple) and len(first) == 2 and isinstance(first[0], str):
+            count = np.size(first[1])
+            header = ["smiles", *(["label"] if count == 1 else (f"label_{n}" for n in range(count)))]
+            lines = (
+                ["" if cell is None else str(cell) for cell in (text, *np.ravel(row))] for text, row in data
+            )
+            return table_records("molecules", chain([header], lines), options, exact=True)
     return None
 
 

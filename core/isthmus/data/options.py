@@ -40,7 +40,7 @@ class ReadOptions:
                 given = getattr(self, field.name)
                 object.__setattr__(self, field.name, (given,) if isinstance(given, str) else _tuples(given))
         for name, choices in (("task", TASKS), ("log", LOGS), ("decimal", (".", ","))):
-            if getattr(self, name) not in (None, *choices):
+            if getattr(self, name) not in (None, "", *choices):
                 known = ", ".join(map(repr, choices))
                 raise IsthmusError(f"unknown {name} {getattr(self, name)!r}; the choices are {known}")
 
@@ -74,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--task", "the kind of target (default: inferred)", choices=TASKS)
     add("--relation-column", "a column of =, < and > that makes some targets bounds", **column)
     add("--where", "keep rows, as in 'Units=nM', 'Type=IC50|Ki' or 'MW<500'", action="append", metavar="TEST")
-    add("--log", "take the targets' log; a unit gives -log10 of mol/L, as in pIC50", choices=LOGS)
+    add("--log", "take the targets' log; a unit gives -log10 of mol/L, as in pIC50", choices=(*LOGS, "none"))
     add("--threshold", "the positive class, after any log, as in '>=6' or '<1000'", metavar="TEST")
     add("--standardize", "strip salts and neutralise charges", action="store_true")
     add("--split-column", "a column of train, valid and test", **column)
@@ -87,4 +87,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def from_arguments(arguments: argparse.Namespace) -> ReadOptions:
     given = {field.name: getattr(arguments, field.name, None) for field in fields(ReadOptions)}
+    given["log"] = "" if given["log"] == "none" else given["log"]  # An empty option clears a run's.
     return ReadOptions(**{name: value for name, value in given.items() if value is not None})

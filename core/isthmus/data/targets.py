@@ -1,5 +1,6 @@
 """What is to be predicted, and how a user's labels become the numbers that a loss reads."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from numpy.typing import ArrayLike
 from isthmus.errors import IsthmusError
 
 DEFAULT_METRICS = {"binary": "rocauc", "multiclass": "accuracy", "regression": "rmse"}
+
+_MOST_UNNUMBERED_CLASSES = 10
+_NEGATION = re.compile(r"(in|un|non|not|no)[-_ ]?")
 
 
 @dataclass(frozen=True)
@@ -43,13 +47,13 @@ def parse_labels(
 ) -> tuple[np.ndarray, Targets]:
     """Labels as float32 [graphs, columns] with NaN where one is missing, and what they mean.
 
-    Without a `task`, integers and words are classes: binary if there are at most two, and otherwise
+    Without a `task`, words and most integers are classes: binary if there are at most two, and otherwise
     multiclass. Floats are regression, unless they are just two whole numbers.
     """
     table, present = _table(given)
     columns, values = table.shape[1], table[present]
     distinct, indices = np.unique(values, return_inverse=True)
-    task = task or _infer_task(distinct)
+    task = task or _infer_task(distinct, len(values))
     if task not in DEFAULT_METRICS:
         raise IsthmusError(f"unknown task {task!r}; the tasks are {', '.join(DEFAULT_METRICS)}")
     if task == "multiclass" and columns != 1:
@@ -68,6 +72,8 @@ def parse_labels(
         both = _binary_classes(distinct) if task == "binary" else distinct
         labels[present] = np.searchsorted(both, distinct)[indices]
         classes = [_spelling(value) for value in both.tolist()]
+        if task == "binary" and len(classes) == 2 and _negates(*classes[::-1]):
+            labels, classes = 1 - labels, classes[::-1]
     return labels, Targets(task, tuple(names), tuple(classes), DEFAULT_METRICS[task])
 
 
@@ -91,10 +97,13 @@ def _table(given: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     return table, present
 
 
-def _infer_task(distinct: np.ndarray) -> str:
+def _infer_task(distinct: np.ndarray, count: int) -> str:
     if distinct.dtype.kind == "f":
         two_integers = len(distinct) == 2 and all(map(float.is_integer, distinct.tolist()))
         return "binary" if two_integers or _usual_pair(distinct) is not None else "regression"
+    many = distinct.dtype.kind in "iu" and len(distinct) > _MOST_UNNUMBERED_CLASSES
+    if many and (distinct[0] not in (-1, 0, 1) or len(distinct) > count / 2):
+        return "regression"
     return "binary" if len(distinct) <= 2 else "multiclass"
 
 
@@ -111,6 +120,12 @@ def _binary_classes(distinct: np.ndarray) -> np.ndarray:
         raise IsthmusError(f"a binary task has two classes, but the labels are {_some(distinct)}")
     pair = _usual_pair(distinct) if len(distinct) else np.array([0, 1])
     return distinct if pair is None else pair
+
+
+def _negates(word: str, other: str) -> bool:
+    """As "inactive" does "active", which is then the positive class although it sorts first."""
+    word, other = word.casefold(), other.casefold()
+    return word.endswith(other) and bool(_NEGATION.fullmatch(word.removesuffix(other)))
 
 
 def _spelling(value: object) -> str:

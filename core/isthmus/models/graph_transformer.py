@@ -22,7 +22,6 @@ class GraphTransformer(Stack):
     layers: int = 8
     readout: str = "sum"
     encoding_size: int = 8  # Laplacian eigenvectors; 0 turns the encoding off.
-    graph_features: bool = False
     heads: int = 8
     expansion: int = 2  # The feed-forward block's inner width, in multiples of `width`.
     edge_features: bool = False

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from isthmus.data.dataset import Dataset, Targets
+from isthmus.data.records import folded
 from isthmus.errors import IsthmusError
 from isthmus.training.metrics import Bounds, Score, score_predictions
 
@@ -23,6 +24,7 @@ class Evaluation:
     bounds: Bounds | None
     unusable: int  # Records that gave no graph, and so no score.
     skipped: tuple[str, ...]  # The run's reading options whose columns the data lacks.
+    notes: tuple[str, ...]  # What reading other data found, such as rows with no label.
 
     def __str__(self) -> str:
         lines = [str(Score(self.metric, self.score, self.left_out, self.bounds))]
@@ -31,7 +33,7 @@ class Evaluation:
         elif self.split == "folds":
             lines.append(f"This is the run's own data: scored {self.graphs:,} graphs, each out of fold.")
         else:
-            lines.append(f"This is not the run's own data: scored all {self.graphs:,} graphs.")
+            lines.append(f"This is not the run's own data: scored all {self.graphs:,} labelled graphs.")
             lines.append(f"Overlap with the training set: {self.overlap:,} graphs.")
         if self.unusable:
             lines.append(f"Unusable records, which aren't scored: {self.unusable:,}.")
@@ -42,7 +44,7 @@ class Evaluation:
         for ours, theirs in self.targets.items():
             if ours != theirs:
                 lines.append(f"The run predicts {ours!r}, and was scored against {theirs!r}.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.notes])
 
 
 class Labels(NamedTuple):
@@ -71,11 +73,13 @@ def matching_labels(dataset: Dataset, targets: Targets) -> Labels:
         )
     labels = dataset.labels[:, columns]
     if given.classes != targets.classes:
-        if unknown := [label for label in given.classes if label not in targets.classes]:
+        places = {folded(label): n for n, label in enumerate(targets.classes)}
+        places |= {label: n for n, label in enumerate(targets.classes)}
+        if unknown := [label for label in given.classes if folded(label) not in places]:
             known = ", ".join(targets.classes)
             raise IsthmusError(f"{dataset.name} has the class {unknown[0]!r}, but the run knows only {known}")
         present = ~np.isnan(labels)
-        numbers = np.array([targets.classes.index(label) for label in given.classes])
+        numbers = np.array([places.get(label, places[folded(label)]) for label in given.classes])
         labels[present] = numbers[labels[present].astype(int)]
     names = {ours: given.names[column] for ours, column in zip(targets.names, columns, strict=True)}
     return Labels(labels, None if dataset.relations is None else dataset.relations[:, columns], names)

@@ -22,6 +22,7 @@ from isthmus.errors import IsthmusError
 
 FORMAT, VERSION = "isthmus-run", 1
 CHECKPOINT, REPORT, UNUSABLE = "checkpoint.safetensors", "report.html", "unusable.csv"
+LAST_GOOD = "last-good"
 _DESCRIPTION, _METRICS = "run.json", "metrics.json"
 _ARRAYS = ("model.safetensors", "split.safetensors")
 _STAGED, _LOCK = ".isthmus-staged", ".isthmus-lock"
@@ -98,6 +99,8 @@ def write(folder: Path, contents: Contents) -> None:
                 file.write_bytes(content)
     _publish(folder)
     (folder / CHECKPOINT).unlink(missing_ok=True)
+    if holds_run(folder / LAST_GOOD):
+        shutil.rmtree(folder / LAST_GOOD)
 
 
 def serialized(arrays: Mapping[str, np.ndarray]) -> bytes:
@@ -121,7 +124,10 @@ def read(path: str | PathLike[str]) -> Contents:
     unusable = b""
     with suppress(IsthmusError):  # The list is for people, who may delete it.
         unusable = _read(folder, UNUSABLE) if description["data"]["unusable"] else b""
-    return Contents(description, _read_json(folder, _METRICS), weights, split, unusable)
+    metrics = _read_json(folder, _METRICS)
+    if not isinstance(metrics, dict) or {"metric", "valid", "test", "best_epoch", "epochs"} - set(metrics):
+        raise IsthmusError(f"the run at {path} is damaged: {_METRICS} lacks its scores")
+    return Contents(description, metrics, weights, split, unusable)
 
 
 def _publish(folder: Path) -> None:

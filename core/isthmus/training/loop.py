@@ -115,7 +115,7 @@ class Loop:
                 loss = self._train(epoch, batches, bar)
                 seconds = time.perf_counter() - start
                 weights = self._weights(epoch)
-                valid = self._validate(weights)
+                valid = self._validate(weights, epoch)
                 best = Score(metric, state.history[state.best_epoch - 1]["valid"] if epoch else None)
                 history = [*state.history, {"loss": loss, "valid": valid.value, "train_seconds": seconds}]
                 better = valid.beats_or_ties(best)
@@ -184,12 +184,14 @@ class Loop:
                 raise self._diverged(f"the weight {name} is NaN or infinite after epoch {epoch + 1}")
         return weights
 
-    def _validate(self, weights: Weights) -> Score:
+    def _validate(self, weights: Weights, epoch: int) -> Score:
         job, indices = self._job, self._job.split["valid"]
         if not len(indices):
             return Score(job.task.targets.metric, None)
         workers, buckets = self._backend.workers, self._padding.scoring
         outputs = shared_outputs(workers, self._predictor, weights, job.graphs, indices, buckets)
+        if not np.isfinite(outputs).all():
+            raise self._diverged(f"the validation outputs are NaN or infinite after epoch {epoch + 1}")
         relations = None if job.relations is None else job.relations[indices]
         return score_predictions(
             job.task.targets, job.task.predictions(outputs), job.labels[indices], relations

@@ -9,6 +9,7 @@ import numpy as np
 from isthmus.data import Dataset
 from isthmus.data.cache import digest
 from isthmus.data.hashing import graph_hashes
+from isthmus.data.records import listed
 from isthmus.errors import IsthmusError
 from isthmus.model import Model
 from isthmus.training.provenance import registered_name
@@ -32,7 +33,9 @@ def untrained_run(
     """The run, and what to tell the user about it. `about` has its `recipe`, `seed` and `loss`."""
     require_finite(dataset)
     if np.isnan(dataset.labels).all():
-        raise IsthmusError(f"{dataset.name} has no labelled graph")
+        columns = "" if dataset.targets.names else listed(list(dataset.columns()), 60)
+        hint = columns and f"; name a column of labels with --target, out of {columns}"
+        raise IsthmusError(f"{dataset.name} has no labelled graph{hint}")
     kind, folds, notes = splits_of(dataset, training, explicit)
     members: list[Member] = []
     for number, fold in enumerate(folds):

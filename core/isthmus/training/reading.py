@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from isthmus.data import Dataset, ReadOptions, load_dataset
-from isthmus.data.records import MissingColumnError
+from isthmus.data import Chunk, Dataset, ReadOptions, load_dataset
+from isthmus.data.records import MissingColumnError, folded, listed
 from isthmus.data.selection import tests_column
 from isthmus.errors import IsthmusError
-from isthmus.schema import Schema
+from isthmus.schema import FeatureSpec, Schema
 
 FEATURES = ("nodes", "edges", "globals")
 
@@ -39,6 +39,7 @@ def read_as_trained(
 
     Targets and features are never skipped, and nor is an option that was given.
     """
+    _require_restated(stored, given)
     skipped: list[str] = []
     while True:
         options = with_changes(stored, given)
@@ -57,12 +58,26 @@ def read_as_trained(
             skipped += [f"--where {test!r}" for test in tests]
 
 
+def _require_restated(stored: ReadOptions, given: Mapping[str, Any]) -> None:
+    """A log and a relation column describe one target. Another may be on either scale."""
+    ours, theirs = (set(map(folded, each.targets)) for each in (stored, with_changes(stored, given)))
+    for name, nothing in (("log", "none"), ("relation_column", "''")):
+        if not theirs <= ours and (value := getattr(stored, name)) and given.get(name) is None:
+            flag = f"--{name.replace('_', '-')}"
+            raise IsthmusError(
+                f"the run read {listed(stored.targets)} with {flag} {value!r}; "
+                f"for another target, repeat that option or give {flag} {nothing}"
+            )
+
+
 def load_labelled(data: Any, options: ReadOptions, labels: Collection[Any] | None) -> Dataset:
     """`labels`, if given, has a label or a row of labels for each of a list of graphs."""
     if labels is not None:
         named = isinstance(data, str | PathLike | Dataset) or hasattr(data, "columns")
-        if named or not hasattr(data, "__len__") or any(isinstance(item, str) for item in data):
-            raise IsthmusError("labels goes with a list of graphs; for a file or a table, name its target")
+        if named or not hasattr(data, "__len__"):
+            raise IsthmusError(
+                "labels goes with a list of graphs or SMILES; for a file or a table, name its target"
+            )
         if len(labels) != len(data):
             raise IsthmusError(f"there are {len(data):,} graphs, but {len(labels):,} labels")
         data = list(zip(data, labels.to_numpy() if hasattr(labels, "to_numpy") else labels, strict=True))
@@ -78,9 +93,48 @@ def require_features(dataset: Dataset, featurizer: str, schema: Schema, trained_
         )
     for name in FEATURES:
         ours, theirs = getattr(schema, name), getattr(dataset.schema, name)
-        same_columns = (ours.width, len(ours.vocabulary)) == (theirs.width, len(theirs.vocabulary))
-        if not same_columns or np.greater(theirs.vocabulary, ours.vocabulary).any():
-            raise IsthmusError(f"the run expects {name} with {ours}, but {dataset.name} has {theirs}")
+        if _columns(ours) != _columns(theirs):
+            raise IsthmusError(
+                f"the run expects {name} with {_columns(ours)}, "
+                f"but those of {dataset.name} have {_columns(theirs)}"
+            )
+    for graph, reason in _unseen_categories(dataset, schema).items():
+        raise IsthmusError(f"in graph {graph} of {dataset.name}, counting from 0, {reason}")
+
+
+def without_unseen(chunk: Chunk, featurizer: str, schema: Schema) -> Chunk:
+    """The chunk, in which a graph with a category that the run has no weights for is unusable."""
+    dataset = chunk.dataset
+    if dataset.featurizer != featurizer or not (reasons := _unseen_categories(dataset, schema)):
+        return chunk
+    errors, kept = list(chunk.errors), np.setdiff1d(np.arange(len(dataset)), list(reasons))
+    for graph, reason in reasons.items():
+        errors[chunk.usable[graph]] = reason
+    rest = replace(dataset, graphs=dataset.graphs.select(kept), labels=dataset.labels[kept])
+    return chunk._replace(dataset=rest, usable=chunk.usable[kept], errors=errors)
+
+
+def _columns(spec: FeatureSpec) -> str:
+    return f"{len(spec.vocabulary)} categorical and {spec.width} continuous features"
+
+
+def _unseen_categories(dataset: Dataset, schema: Schema) -> dict[int, str]:
+    graphs, reasons = dataset.graphs, {}
+    for kind, counts in (
+        ("node", graphs.n_node),
+        ("edge", graphs.n_edge),
+        ("global", np.ones(len(graphs), int)),
+    ):
+        categories, limits = getattr(graphs, f"{kind}_categories"), getattr(schema, f"{kind}s").vocabulary
+        if categories.shape[1] == len(limits):
+            rows, columns = np.nonzero(categories >= limits)
+            owners, firsts = np.unique(np.searchsorted(counts.cumsum(), rows, "right"), return_index=True)
+            for graph, row, column in zip(owners.tolist(), rows[firsts], columns[firsts], strict=True):
+                found, last = categories[row, column], limits[column] - 1
+                reasons[graph] = (
+                    f"{kind} column {column} has the category {found}, but the run's end at {last}"
+                )
+    return reasons
 
 
 def require_finite(dataset: Dataset) -> None:

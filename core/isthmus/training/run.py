@@ -23,7 +23,7 @@ from isthmus.schema import Schema
 from isthmus.training import table
 from isthmus.training.evaluation import Evaluation, matching_labels
 from isthmus.training.inference import Predictor
-from isthmus.training.reading import load_labelled, read_as_trained, require_features
+from isthmus.training.reading import load_labelled, read_as_trained, require_features, without_unseen
 from isthmus.training.splits import Split
 from isthmus.training.task import Task
 
@@ -98,6 +98,7 @@ class Run:
         *,
         out: str | PathLike[str] | None = None,
         shard: str | tuple[int, int] | None = None,
+        overwrite: bool = False,
         embed: bool = False,
         progress: bool = False,
         **reading: Any,
@@ -109,20 +110,19 @@ class Run:
         """
         part = WHOLE if shard is None else Shard.parse(shard)
         if out is not None:
-            table.check_not_input(out, data)
+            table.check_destination(out, data)
 
         def begin(options: ReadOptions) -> tuple[Chunk, Iterator[Chunk]]:
             chunks = stream_dataset(data, options, part)
             return next(chunks), chunks
 
         (first, rest), _ = read_as_trained(begin, self.options.for_prediction(), reading)
-        if out is not None:
-            cells = [column[0] for column in first.columns.values() if column and part.index]
-            table.check_destination(out, cells)
-        chunks = chain(iter([first]), rest)
+        chunks = (without_unseen(each, self.featurizer, self.schema) for each in chain(iter([first]), rest))
         del first  # Its memory is free once it has been predicted.
         with ExitStack() as stack:
-            append = None if out is None else stack.enter_context(table.writing(out, not part.index))
+            append = (
+                None if out is None else stack.enter_context(table.writing(out, not part.index, overwrite))
+            )
             disable, records = None if progress else True, 0
             bar = stack.enter_context(tqdm(total=1, bar_format=_PROGRESS, leave=False, disable=disable))
             for chunk in chunks:
@@ -186,6 +186,7 @@ class Run:
             bounds,
             len(dataset.unusable),
             skipped,
+            dataset.notes if split == "all" else (),
         )
 
     def held_out(

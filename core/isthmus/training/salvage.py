@@ -5,10 +5,9 @@ from pathlib import Path
 
 from isthmus.backend import Backend
 from isthmus.training.checkpoint import Checkpoints
+from isthmus.training.folder import LAST_GOOD
 from isthmus.training.provenance import describe_backend
 from isthmus.training.run import Run
-
-LAST_GOOD = "last-good"
 
 
 def save_last_good(planned: Run, checkpoints: Checkpoints, backend: Backend) -> Path:

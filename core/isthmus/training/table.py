@@ -19,43 +19,38 @@ Columns: TypeAlias = Iterable[tuple[str, Iterable[str]]]
 
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
-_OUR_HEADER = re.compile(rb'(^|,)"?(pred_|embedding_0).*,error_*\r?$', re.MULTILINE)
+_OTHER_FORMATS = re.compile(r"\.(gz|zip|xlsx?|sdf?|mol|parquet|smi|smiles|tsv|jsonl?|np[yz])", re.IGNORECASE)
 
 
-def check_not_input(out: str | PathLike[str], source: object) -> None:
-    given = Path(source).expanduser() if isinstance(source, str | PathLike) else None
-    if given and given.exists() and Path(out).exists() and given.samefile(out):
+def check_destination(out: str | PathLike[str], source: object) -> None:
+    path, given = Path(out), Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    if given and given.exists() and path.exists() and given.samefile(path):
         raise IsthmusError(f"{out} is the input; write the predictions to another file")
+    if _OTHER_FORMATS.fullmatch(path.suffix):
+        raise IsthmusError(f"predictions are written as CSV, so {out} would be misnamed; end it in .csv")
+    if path.exists() and not path.is_file():
+        raise IsthmusError(f"{out} exists and isn't a file; choose another name")
 
 
-def check_destination(out: str | PathLike[str], first_cells: Sequence[str] = ()) -> None:
-    """Predictions replace only an empty file or earlier predictions.
-
-    A later shard has no header, so its earlier output is known by `first_cells`, those of its first record.
-    """
-    path = Path(out)
-    if not path.exists():
-        return
-    if path.is_file():
+def _require_replaceable(path: Path, start: bytes) -> None:
+    """Only an empty file is, or one that starts as the new one will."""
+    if path.exists() and path.stat().st_size:
         with path.open("rb") as file:
-            head = file.read(1 << 20)
-        start = _csv_text([[*map(_as_text, first_cells), ""]]).removesuffix(b"\r\n")
-        if (
-            not head
-            or _OUR_HEADER.search(head.partition(b"\n")[0])
-            or (first_cells and head.startswith(start))
-        ):
-            return
-    raise IsthmusError(f"{out} exists and isn't a file of predictions; choose another name")
+            if not start or file.read(len(start)) != start:
+                raise IsthmusError(
+                    f"{path} exists and isn't a file of predictions with these columns; "
+                    "choose another name, or pass --overwrite"
+                )
 
 
 @contextmanager
 def writing(
-    out: str | PathLike[str], with_header: bool = True
+    out: str | PathLike[str], with_header: bool = True, overwrite: bool = False
 ) -> Iterator[Callable[[dict[str, list[str]], Columns], None]]:
     """Yield a function that appends rows: the input's own columns, then ours. The file appears when whole.
 
-    One of our columns takes a trailing `_` if the input has its name.
+    One of our columns takes a trailing `_` if the input has its name. Without a header, earlier output is
+    known by the input's cells in its first row.
     """
     header: list[str] = []
 
@@ -69,6 +64,12 @@ def writing(
             header.extend(columns)
             if with_header:
                 writer.writerow(map(_as_text, header))
+                start = _csv_text([map(_as_text, header)])
+            else:
+                first = [_as_text(cells[0]) for cells in inputs.values() if cells]
+                start = _csv_text([[*first, ""]]).removesuffix(b"\r\n") if first else b""
+            if not overwrite:
+                _require_replaceable(Path(out), start)
         writer.writerows(zip(*(columns[name] for name in header), strict=True))
 
     with atomic_file(Path(out)) as staged, staged.open("w", newline="", encoding="utf-8") as file:
