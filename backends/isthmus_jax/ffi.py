@@ -130,7 +130,7 @@ def _let_go(job: Any) -> None:
 
 @Kernel
 def _help(job: Words) -> int:
-    runner.take_tasks(job)
+    runner.take_tasks(job, 1 + fetch_add(job, runner.HOST, 1))
     _let_go(job)
     return OK
 
@@ -143,12 +143,14 @@ def _execute(frame: Any) -> int:
     spare = words_at(attribute[_SPARE])
     scratch = _take_scratch(spare, attribute[_SCRATCH_BYTES])
     # A helper may start after this call has returned, so the last to hold the job frees it.
-    job = words_at(_calloc(runner.BASES + runner.BUFFERS + frame[_ARG_COUNT] + frame[_RET_COUNT] + 1, 8))
+    words = runner.BASES + runner.BUFFERS + frame[_ARG_COUNT] + frame[_RET_COUNT] + 1
+    job = words_at(_calloc(words + code[runner.TASKS], 8))
     if not scratch or not address_of(job):
         _free(scratch)
         _free(address_of(job))
         return _ask(frame, _CREATE_ERROR, 4, attribute[_NO_MEMORY], _RESOURCE_EXHAUSTED, 0)
     job[runner.TOTAL], job[runner.BASES + runner.CODE] = code[runner.TASKS], address_of(code)
+    job[runner.TAKEN] = address_of(at(job, words))
     bases = at(job, runner.BASES + runner.BUFFERS)
     bases[_note_buffers(frame, attribute, bases)] = (scratch + 127) & -64
     threads = stack_words(1)
@@ -158,7 +160,7 @@ def _execute(frame: Any) -> int:
     for _ in range(min(threads[0], code[runner.WORKERS]) - 1):
         fetch_add(job, runner.HOLDERS, 1)
         _ask(frame, _SCHEDULE, 5, frame[_CONTEXT], attribute[_HELP], address_of(job))
-    runner.take_tasks(job)
+    runner.take_tasks(job, 0)
     runner.wait_for(job, job[runner.TOTAL])
     failed = job[runner.STATUS]
     _let_go(job)

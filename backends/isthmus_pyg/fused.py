@@ -14,7 +14,7 @@ from isthmus_kernels.program import Program
 from isthmus_pyg import buffers
 from isthmus_pyg.ops import TorchOps
 from isthmus_pyg.paths import is_transforming
-from isthmus_pyg.threads import run_on_threads
+from isthmus_pyg.threads import run_on_threads, thread_number_function
 
 
 def run(
@@ -22,8 +22,9 @@ def run(
 ) -> list[Tensor]:
     code, wanted = program.launch(backward, dims, threads)
     results = [buffers.empty(*each) for each in wanted]
-    job = array.array("q", [0] * runner.TOTAL)
-    job.extend([code[runner.TASKS], 0, code.buffer_info()[0], *map(Tensor.data_ptr, (*given, *results))])
+    taken = array.array("q", bytes(8 * code[runner.TASKS]))
+    header = *[0] * runner.TOTAL, len(taken), taken.buffer_info()[0], thread_number_function()
+    job = array.array("q", [*header, 0, code.buffer_info()[0], *map(Tensor.data_ptr, (*given, *results))])
     run_on_threads(runner.work.address, job.buffer_info()[0], code[runner.WORKERS])
     if job[runner.STATUS]:
         raise IsthmusError(OUT_OF_RANGE)

@@ -19,6 +19,12 @@ def openmp_parallel() -> Any:
     return function
 
 
+@cache
+def thread_number_function() -> int:
+    """The address of that runtime's `omp_get_thread_num`."""
+    return ctypes.cast(ctypes.CDLL(torch._C.__file__).omp_get_thread_num, ctypes.c_void_p).value or 0
+
+
 def run_on_threads(function: int, argument: int, threads: int) -> None:
     """Call the C function at an address once on each thread, without the GIL, and wait for all."""
     # A forked child has none of its parent's OpenMP threads, and would wait for them for ever.

@@ -1,8 +1,9 @@
 """The one dispatcher: it runs a plan's kernels on whichever threads call `work`.
 
 Those are the host framework's own threads, so there is no second pool to compete with, the user's thread
-settings hold, and Numba's threading layers are never started. Threads claim tasks in order and a task
-waits only for earlier ones, so any number of threads finishes, with the same bits.
+settings hold, and Numba's threading layers are never started. Threads draw tickets in order, each good for
+one task of a stage, and a stage waits only for earlier ones. So any number of threads finishes, with the
+same bits. A thread prefers the same share of the rows in every stage, which is then in its own cache.
 """
 
 from typing import Any
@@ -23,8 +24,9 @@ FIRST_TASK, END_TASK, AFTER, ROWS, TASK_ROWS, FIRST_CALL, END_CALL, STAGE_WORDS 
 FUNCTION, FIRST_ARGUMENT, END_ARGUMENT, CALL_WORDS = range(4)
 # An argument is a base address plus a constant, and so much for each row, task and worker before it.
 BASE, CONSTANT, PER_ROW, PER_TASK, PER_WORKER, ARGUMENT_WORDS = range(6)
-# A job is counters, its number of tasks, and base addresses: zero, the code's, then those of the buffers.
-CLAIMED, DONE, JOINED, STATUS, HOLDERS, TOTAL, BASES = range(7)
+# A job is counters, its number of tasks, the address of a zeroed word for each, a word for the host's own
+# use, and base addresses: zero, the code's, then those of the buffers.
+CLAIMED, DONE, STATUS, HOLDERS, TOTAL, TAKEN, HOST, BASES = range(8)
 ZERO, CODE, BUFFERS = range(3)
 
 _sched_yield = types.ExternalFunction("sched_yield", types.int32())
@@ -60,24 +62,28 @@ def wait_for(job: Any, tasks: int) -> None:
 
 
 @inline
-def take_tasks(job: Any) -> None:
+def take_tasks(job: Any, worker: int) -> None:
     """Work until no task is unclaimed. A thread that comes too late touches nothing but the job."""
-    worker, index = fetch_add(job, JOINED, 1), 0
-    code = words_at(job[BASES + CODE])
-    task = fetch_add(job, CLAIMED, 1)
-    while task < job[TOTAL]:
-        while task >= code[code[STAGES] + index * STAGE_WORDS + END_TASK]:
+    code, taken, index, task = words_at(job[BASES + CODE]), words_at(job[TAKEN]), 0, -1
+    ticket = fetch_add(job, CLAIMED, 1)
+    while ticket < job[TOTAL]:
+        while ticket >= code[code[STAGES] + index * STAGE_WORDS + END_TASK]:
             index += 1
         stage = at(code, code[STAGES] + index * STAGE_WORDS)
+        start, stop = stage[FIRST_TASK], stage[END_TASK]
+        if task < start:
+            task = start + worker * (stop - start) // code[WORKERS]
+        while fetch(taken, task) or fetch_add(taken, task, 1):
+            task = task + 1 if task + 1 < stop else start
         wait_for(job, stage[AFTER])
         if fetch(job, STATUS) == OK:
-            fetch_add(job, STATUS, _run_task(code, stage, at(job, BASES), task - stage[FIRST_TASK], worker))
+            fetch_add(job, STATUS, _run_task(code, stage, at(job, BASES), task - start, worker))
         fetch_add(job, DONE, 1)
-        task = fetch_add(job, CLAIMED, 1)
+        ticket = fetch_add(job, CLAIMED, 1)
 
 
 @Kernel
 def work(job: Words) -> int:
-    """What each thread of an OpenMP team runs."""
-    take_tasks(job)
+    """What each thread of an OpenMP team runs. The host's word is the address of `omp_get_thread_num`."""
+    take_tasks(job, call(job[HOST], job, 0) & 0xFFFFFFFF)
     return OK
