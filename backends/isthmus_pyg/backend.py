@@ -28,7 +28,8 @@ class PygBackend(Backend):
         super().__init__(device, fused)
         self.ops = choose_ops(not self.why_portable, self.device)
         self.stream = None if self.device == "cpu" else Stream(self.device)
-        self.static_shapes = bool(self.stream) and not self.why_portable  # Then steps replay as CUDA graphs.
+        if self.stream and not self.why_portable:
+            self.static_shapes = True  # So that steps can replay as CUDA graphs.
 
     @classmethod
     def join(cls, device: str | None = None, fused: bool = True) -> Backend:
@@ -78,7 +79,7 @@ class PygBackend(Backend):
         state: AdamState | None = None,
     ) -> Trainer:
         steps = Steps(self.stream, replays=self.static_shapes) if self.stream else None
-        return self._trainer(steps, objective, weights, trainable, optimizer, state)
+        return self._trainer(objective, weights, trainable, optimizer, state, steps)
 
-    def _trainer(self, steps: Steps | None, objective: Objective, *arguments: Any) -> Trainer:
-        return TorchTrainer(self, steps, objective, *arguments)
+    def _trainer(self, objective: Objective, *arguments: Any) -> Trainer:
+        return TorchTrainer(self, objective, *arguments)

@@ -26,12 +26,12 @@ class TorchTrainer:
     def __init__(
         self,
         backend: Backend,
-        on_gpu: Steps | None,
         objective: Objective,
         weights: Weights,
         trainable: Collection[str],
         optimizer: Adam,
         state: AdamState | None,
+        on_gpu: Steps | None = None,
     ) -> None:
         self._backend, self._objective, self._layout = backend, objective, FlatLayout.of(weights, trainable)
         self._on_gpu, self._ops = (

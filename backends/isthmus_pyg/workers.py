@@ -18,7 +18,6 @@ from isthmus.mixing import mixed_in
 from isthmus.workers import WorkerLostError, Workers
 from isthmus_kernels.workers import WorkerOps
 from isthmus_pyg.backend import PygBackend
-from isthmus_pyg.steps import Steps
 from isthmus_pyg.trainer import TorchTrainer
 
 _LAUNCHER_SETS = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
@@ -119,8 +118,8 @@ class _WorkerTrainer(TorchTrainer):
 
 
 class _WorkerBackend(PygBackend):
-    def _trainer(self, steps: Steps | None, objective: Objective, *arguments: Any) -> Trainer:
+    def _trainer(self, objective: Objective, *arguments: Any) -> Trainer:
         def shared(ops: Any, *given: Any) -> Any:
             return objective(mixed_in(TorchWorkerOps, ops), *given)
 
-        return _WorkerTrainer(self, steps, shared, *arguments)
+        return _WorkerTrainer(self, shared, *arguments)

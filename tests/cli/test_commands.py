@@ -66,7 +66,7 @@ def test_train_writes_the_documented_files(home):
     assert metrics["test"] == 1
     assert (run["version"], run["model"]["name"], run["model"]["settings"]["width"]) == (
         1,
-        "graph-network",
+        "gin",
         8,
     )
     assert [run["training"][key] for key in ("lr", "batch_size", "weight_decay")] == [0.01, 8, 0.01]
@@ -136,7 +136,7 @@ def test_ctrl_c_ends_quietly(isthmus, home, monkeypatch):
 
     monkeypatch.setattr("isthmus.training.loop.Loop._inputs", interrupt)
     status, out, log = isthmus("train PATHS --out stopped")
-    assert (status, out, log.splitlines()[1:]) == (130, "", ["isthmus: interrupted"])
+    assert (status, out, log.splitlines()[2:]) == (130, "", ["isthmus: interrupted"])
     assert not (home / "stopped").exists()
 
 

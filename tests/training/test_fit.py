@@ -177,7 +177,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_writes_nothing(tmp_path):
         ({"backend": "reference"}, "can predict but not train"),
         ({"epochs": 1, "steps": 1}, "not both"),
         ({"seed": -1}, "seed must be"),
-        ({"recipe": "mine"}, "unknown recipe 'mine'; choose from dgl-tutorial, jraph-tutorial"),
+        ({"recipe": "mine"}, "unknown recipe 'mine'; choose from molecules, .*jraph-tutorial"),
         ({"model": Pool}, "an instance of isthmus.Model"),
         ({"model": Pool(width=np.ones(2))}, "must be JSON values"),
         ({"settings": {"test_fraction": 0.3}}, "has an official split"),

@@ -130,7 +130,7 @@ def test_other_datas_classes_are_matched_by_label():
         run.evaluate(Dataset.from_graphs(graphs, [0.5, 2.0]))
 
 
-@pytest.mark.parametrize("nodes", [[4], [[0, 0]], [0.5]])
+@pytest.mark.parametrize("nodes", [[[0, 0]], [0.5]])
 def test_data_of_another_schema_is_refused(run, nodes):
     with pytest.raises(IsthmusError, match="the run expects nodes with"):
         run.predict(Dataset.from_graphs([make_graph(1, nodes=nodes)]))

@@ -17,7 +17,7 @@ from isthmus.training.evaluation import matching_labels
 from isthmus.training.inference import Predictor
 from isthmus.training.loop import Job, Loop, Padding, Progress
 from isthmus.training.metrics import Score
-from isthmus.training.provenance import describe_backend
+from isthmus.training.provenance import describe_backend, registered_name
 from isthmus.training.recipes import Training
 from isthmus.training.run import Run
 
@@ -29,7 +29,9 @@ class Session:
         self._run, self._dataset, self._backend = run, dataset, backend
         self._graphs = dataset.inputs(run.model)
         relations = dataset.relations if dataset.relations is not None and dataset.relations.any() else None
-        keyed = needs_keys(run.model, run.schema)
+        keyed = not registered_name(run.model) or needs_keys(
+            run.model, run.schema
+        )  # A script's isn't probed.
         self._jobs = [
             Job(self._graphs, dataset.labels, run.folds[fold], task, training, seed, relations, keyed)
             for _, task, fold, seed in run.members
