@@ -6,11 +6,12 @@ keep their names.
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from isthmus.errors import IsthmusError
-from isthmus.graph import GraphBatch, check_range, unbatch, validate
+from isthmus.graph import GraphBatch, check_range, validate
 from isthmus.interop import as_features, as_matrix, to_batch_dtypes
 from isthmus.ops import check_edges
 from isthmus.schema import Schema
@@ -22,22 +23,32 @@ _OPS = TorchOps(torch_scatter=False)
 
 def to_pyg(graphs: GraphBatch, schema: Schema) -> Any:
     """The real graphs as a PyG `Batch`."""
-    from torch_geometric.data import Batch, Data
+    from torch_geometric.data import Batch
 
-    def data(graph: GraphBatch) -> Any:
-        fields = {
-            "x": as_matrix(graph.nodes, schema.nodes),
-            "edge_attr": as_matrix(graph.edges, schema.edges),
-            "u": as_matrix(graph.globals, schema.globals),
-            "encoding": graph.encoding if graph.encoding.shape[1] else None,
-            "fingerprint": graph.fingerprint if graph.fingerprint.shape[1] else None,
-        }
-        tensors = {name: torch.tensor(array) for name, array in fields.items() if array is not None}
-        tensors = {name: x if x.is_floating_point() else x.long() for name, x in tensors.items()}
-        edge_index = torch.stack([torch.tensor(graph.senders), torch.tensor(graph.receivers)]).long()
-        return Data(edge_index=edge_index, num_nodes=int(graph.n_node[0]), **tensors)
-
-    return Batch.from_data_list([data(graph) for graph in unbatch(graphs)])
+    real = graphs.graph_mask
+    nodes, edges, each = (
+        torch.tensor(np.r_[0, counts[real].cumsum()], dtype=torch.long)
+        for counts in (graphs.n_node, graphs.n_edge, np.ones(len(real)))
+    )
+    fields = {
+        "x": (as_matrix(graphs.nodes, schema.nodes), nodes),
+        "edge_attr": (as_matrix(graphs.edges, schema.edges), edges),
+        "u": (as_matrix(graphs.globals, schema.globals), each),
+        "encoding": (graphs.encoding if graphs.encoding.shape[1] else None, nodes),
+        "fingerprint": (graphs.fingerprint if graphs.fingerprint.shape[1] else None, each),
+    }
+    # It is what `Batch.from_data_list` gives, which would take longer than a training step.
+    batch = Batch(ptr=nodes, batch=torch.repeat_interleave(nodes.diff()), num_nodes=int(nodes[-1]))
+    batch.edge_index = torch.tensor(np.stack([graphs.senders, graphs.receivers])[:, : edges[-1]]).long()
+    batch._num_graphs, batch._store._num_nodes = len(each) - 1, nodes.diff().tolist()
+    batch._slice_dict, batch._inc_dict = {"edge_index": edges}, {"edge_index": nodes[:-1]}
+    for name, (array, bounds) in fields.items():
+        if array is not None:
+            batch[name] = torch.tensor(
+                array[: bounds[-1]], dtype=None if array.dtype.kind == "f" else torch.long
+            )
+            batch._slice_dict[name], batch._inc_dict[name] = bounds, torch.zeros_like(each[1:])
+    return batch
 
 
 def from_pyg(data: Any, schema: Schema | None = None) -> GraphBatch:

@@ -16,7 +16,7 @@ import isthmus_jax
 import isthmus_pyg
 from isthmus import FeatureSpec, IsthmusError, Schema
 from isthmus.data.encodings import encode
-from isthmus.graph import BatchSize, pad
+from isthmus.graph import BatchSize, pad, unbatch
 from isthmus.models import GATv2, GraphNetwork, GraphTransformer
 from isthmus.tree import arrays_in
 from random_graphs import SCHEMA, assert_close, random_batch
@@ -123,3 +123,12 @@ def test_a_module_trains_after_a_pass_in_inference_mode():
 def test_a_module_runs_in_bfloat16():
     module, graphs = isthmus_pyg.GraphModule(GATv2(width=8), SCHEMA).eval(), isthmus_pyg.to_pyg(BATCH, SCHEMA)
     torch.testing.assert_close(module(graphs), module.bfloat16()(graphs).float(), atol=0.05, rtol=0.05)
+
+
+def test_a_converted_batch_is_what_pyg_would_have_joined():
+    batch = isthmus_pyg.to_pyg(pad(BATCH, BatchSize(40, 120, 7)), SCHEMA)
+    for one, graph in zip(batch.to_data_list(), unbatch(BATCH), strict=True):
+        assert_same_batch(isthmus_pyg.from_pyg(one, SCHEMA), graph)
+    joined = Batch.from_data_list(batch.to_data_list())
+    torch.testing.assert_close(batch.to_dict(), joined.to_dict(), rtol=0, atol=0)
+    assert batch.num_graphs == joined.num_graphs

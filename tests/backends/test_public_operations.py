@@ -12,7 +12,7 @@ import jraph
 import numpy as np
 import pytest
 import torch
-from flax import linen, nnx
+from flax import linen
 
 import isthmus_jax
 import isthmus_pyg
@@ -79,30 +79,36 @@ class LinenLayer(linen.Module):
         return by_block(self.param("weight", linen.initializers.normal(0.25), (WIDTH, WIDTH)), x, EDGES[0])
 
 
-class NnxLayer(nnx.Module):
-    def __init__(self):
-        self.weight = nnx.Param(jnp.asarray(WEIGHTS[0]))
-
-    def __call__(self, x):
-        return by_block(self.weight[...], x, EDGES[0])
-
-
 def in_haiku(x):
     weight = hk.get_parameter("weight", (WIDTH, WIDTH), init=hk.initializers.RandomNormal(0.25))
     return by_block(weight, x, EDGES[0])
 
 
-def test_haiku_and_both_of_flaxs_interfaces():
-    key, haiku, (structure, state) = jax.random.key(0), hk.transform(in_haiku), nnx.split(NnxLayer())
+def assert_like_jraph(params, apply):
     oracle = loss_and_gradient(lambda weight: by_jraph(weight, X[0], EDGES[0]))
-    for params, apply in (
-        (haiku.init(key, X[0]), lambda params: haiku.apply(params, None, X[0])),
-        (LinenLayer().init(key, X[0]), lambda params: LinenLayer().apply(params, X[0])),
-        (state, lambda state: nnx.merge(structure, state)(X[0])),
-    ):
-        found = jax.tree.leaves(loss_and_gradient(apply)(params))
-        for pair in zip(found, oracle(*jax.tree.leaves(params)), strict=True):
-            assert_close(*pair)
+    found = jax.tree.leaves(loss_and_gradient(apply)(params))
+    for pair in zip(found, oracle(*jax.tree.leaves(params)), strict=True):
+        assert_close(*pair)
+
+
+def test_haiku_and_flax_linen():
+    key, haiku = jax.random.key(0), hk.transform(in_haiku)
+    assert_like_jraph(haiku.init(key, X[0]), lambda params: haiku.apply(params, None, X[0]))
+    assert_like_jraph(LinenLayer().init(key, X[0]), lambda params: LinenLayer().apply(params, X[0]))
+
+
+def test_flax_nnx():
+    nnx = pytest.importorskip("flax.nnx", reason="NNX can lag behind the newest JAX", exc_type=ImportError)
+
+    class Layer(nnx.Module):
+        def __init__(self):
+            self.weight = nnx.Param(jnp.asarray(WEIGHTS[0]))
+
+        def __call__(self, x):
+            return by_block(self.weight[...], x, EDGES[0])
+
+    structure, state = nnx.split(Layer())
+    assert_like_jraph(state, lambda state: nnx.merge(structure, state)(X[0]))
 
 
 @pytest.mark.parametrize("transform", ["none", "torch.func", "torch.compile"])

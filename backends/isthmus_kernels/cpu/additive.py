@@ -3,11 +3,12 @@
 from functools import cache
 from typing import Any
 
+from isthmus_kernels.cpu.across import head_dots, spread
 from isthmus_kernels.cpu.attention import head_group
 from isthmus_kernels.cpu.compiler import OK, In, Ints, Kernel, Out, Share, Whole, WholeInts, WholeOut, inline
 from isthmus_kernels.cpu.memory import at, prefetch, present, stack_floats
 from isthmus_kernels.cpu.segments import edge_ahead, prefetch_row
-from isthmus_kernels.cpu.vector import head_dots, load, splat, spread, store, where
+from isthmus_kernels.cpu.vector import load, splat, store, where
 
 
 @inline

@@ -8,10 +8,11 @@ through their `bounds` and `order`, and `others` has the far end of each edge.
 from functools import cache
 from typing import Any, NamedTuple
 
+from isthmus_kernels.cpu.across import head_dots, spread
 from isthmus_kernels.cpu.compiler import OK, In, Ints, Kernel, Out, Whole, WholeInts, WholeOut, inline
 from isthmus_kernels.cpu.memory import at, prefetch, present
 from isthmus_kernels.cpu.segments import edge_ahead, prefetch_row
-from isthmus_kernels.cpu.vector import exp, head_dots, load, splat, spread, store, where
+from isthmus_kernels.cpu.vector import exp, load, splat, store, where
 
 _WIDEST_GROUP = 128
 

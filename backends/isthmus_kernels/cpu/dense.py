@@ -5,6 +5,7 @@ A BLAS call would pass over memory again for each bias, residual and ReLU, and b
 
 from typing import Any
 
+from isthmus_kernels.cpu.across import SQUARE, transpose_square
 from isthmus_kernels.cpu.compiler import OK, In, Kernel, Out, Share, Whole, WholeOut, inline
 from isthmus_kernels.cpu.memory import at, prefetch, present
 from isthmus_kernels.cpu.vector import LANES, load_first, splat, store_first, where
@@ -142,10 +143,16 @@ def sum_shares(rows: int, first: int, shares: Whole, total: WholeOut, tasks: int
 
 @Kernel
 def transpose(rows: int, first: int, matrix: Whole, flipped: WholeOut, height: int, width: int) -> int:
-    for top in range(0, height, 16):
-        for column in range(width):
-            for row in range(top, min(top + 16, height)):
-                flipped[column * height + row] = matrix[row * width + column]
+    for left in range(0, width, SQUARE):
+        for top in range(0, height, SQUARE):
+            if top + SQUARE <= height and left + SQUARE <= width:
+                transpose_square(
+                    at(matrix, top * width + left), width, at(flipped, left * height + top), height
+                )
+                continue
+            for column in range(left, min(left + SQUARE, width)):
+                for row in range(top, min(top + SQUARE, height)):
+                    flipped[column * height + row] = matrix[row * width + column]
     return OK
 
 

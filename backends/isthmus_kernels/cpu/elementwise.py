@@ -4,18 +4,11 @@ import math
 from typing import Any
 
 from isthmus.ops import NORM_EPSILON
+from isthmus_kernels.cpu.across import lane_sum
 from isthmus_kernels.cpu.compiler import OK, In, Ints, Kernel, Out, Whole, inline
 from isthmus_kernels.cpu.dense import PANEL
 from isthmus_kernels.cpu.memory import at, present
-from isthmus_kernels.cpu.vector import (
-    exp,
-    lane_sum,
-    load_first,
-    random_bits,
-    splat,
-    store_first,
-    where,
-)
+from isthmus_kernels.cpu.vector import exp, load_first, random_bits, splat, store_first, where
 
 
 @Kernel

@@ -7,10 +7,11 @@ weights, and the backward pass remakes the weights from those.
 from functools import cache
 from typing import Any
 
+from isthmus_kernels.cpu.across import head_dots, spread
 from isthmus_kernels.cpu.attention import head_group
 from isthmus_kernels.cpu.compiler import OK, In, Ints, Kernel, Mask, Out, Whole, WholeInts, inline
 from isthmus_kernels.cpu.memory import at, stack_floats
-from isthmus_kernels.cpu.vector import exp, head_dots, load, splat, spread, store, where
+from isthmus_kernels.cpu.vector import exp, load, splat, store, where
 
 _CHUNK = 64
 """Keys whose dot products are held at a time."""

@@ -6,7 +6,6 @@ Vectors have `+ - * / <= >`, and a number on either side applies to every lane.
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 from llvmlite import binding, ir
@@ -18,8 +17,8 @@ from isthmus import noise
 from isthmus_kernels.cpu.compiler import inline
 
 _ROUND = 1.5 * 2**23  # Adding and subtracting this rounds a float32 to a whole number.
-_FLOAT, _INT32, _BIT = ir.FloatType(), ir.IntType(32), ir.IntType(1)
-_CONTRACT = ("contract",)  # Lets a multiply and an add become one instruction, and relaxes nothing else.
+FLOAT, INT32, _BIT = ir.FloatType(), ir.IntType(32), ir.IntType(1)
+CONTRACT = ("contract",)  # Lets a multiply and an add become one instruction, and relaxes nothing else.
 
 
 def _register_lanes() -> int:
@@ -35,13 +34,13 @@ class Vector(types.Type):
     """An array of registers. LLVM would take one long vector apart lane by lane at every loop."""
 
     def __init__(self, width: int, mask: bool = False) -> None:
-        self.width, self.lanes = width, _lanes_for(width)
-        self.register = ir.VectorType(_BIT if mask else _FLOAT, self.lanes)
+        self.width, self.lanes = width, lanes_for(width)
+        self.register = ir.VectorType(_BIT if mask else FLOAT, self.lanes)
         self.starts = range(0, width, self.lanes)
         super().__init__(f"{'Mask' if mask else 'Vector'}{width}")
 
 
-def _lanes_for(width: int) -> int:
+def lanes_for(width: int) -> int:
     return min(LANES, 1 << (width - 1).bit_length())
 
 
@@ -51,13 +50,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.ArrayType(kind.register, len(kind.starts)))
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
+def shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(lanes))(list(lanes)))
 
 
 def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
-    single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, _INT32(0))
-    return _shuffle(builder, single, single, [0] * lanes)
+    single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, INT32(0))
+    return shuffle(builder, single, single, [0] * lanes)
 
 
 def _registers(context: Any, builder: Any, value: Any, kind: Any, like: Vector) -> list[Any]:
@@ -82,20 +81,20 @@ def _lanewise(result: Vector, operation: Callable[..., Any]) -> Callable[..., An
     return emit
 
 
-def _address(builder: Any, pointer: Any, start: int, count: int) -> Any:
-    return builder.bitcast(builder.gep(pointer, [_INT32(start)]), ir.VectorType(_FLOAT, count).as_pointer())
+def register_address(builder: Any, pointer: Any, start: int, count: int) -> Any:
+    return builder.bitcast(builder.gep(pointer, [INT32(start)]), ir.VectorType(FLOAT, count).as_pointer())
 
 
-def _load(builder: Any, pointer: Any, start: int, stop: int, lanes: int) -> Any:
+def load_register(builder: Any, pointer: Any, start: int, stop: int, lanes: int) -> Any:
     """A register from `start` on, with zeros from `stop` on."""
     count = min(lanes, stop - start)
-    value = builder.load(_address(builder, pointer, start, count), align=4)
-    return _shuffle(builder, value, value.type(None), [min(lane, count) for lane in range(lanes)])
+    value = builder.load(register_address(builder, pointer, start, count), align=4)
+    return shuffle(builder, value, value.type(None), [min(lane, count) for lane in range(lanes)])
 
 
 def _load_all(builder: Any, pointer: Any, kind: Vector) -> Any:
     return cgutils.pack_array(
-        builder, [_load(builder, pointer, at, kind.width, kind.lanes) for at in kind.starts]
+        builder, [load_register(builder, pointer, at, kind.width, kind.lanes) for at in kind.starts]
     )
 
 
@@ -103,19 +102,19 @@ def _store_all(builder: Any, pointer: Any, kind: Vector, vector: Any) -> None:
     for start, register in zip(kind.starts, cgutils.unpack_tuple(builder, vector), strict=True):
         count = min(kind.lanes, kind.width - start)
         if count == 1:  # LLVM 22 can abort on a shuffle down to one lane.
-            builder.store(builder.extract_element(register, _INT32(0)), builder.gep(pointer, [_INT32(start)]))
+            builder.store(builder.extract_element(register, INT32(0)), builder.gep(pointer, [INT32(start)]))
         else:
-            part = _shuffle(builder, register, register, range(count))
-            builder.store(part, _address(builder, pointer, start, count), 4)
+            part = shuffle(builder, register, register, range(count))
+            builder.store(part, register_address(builder, pointer, start, count), 4)
 
 
 def _masked(builder: Any, pointer: Any, count: Any, kind: Vector) -> list[tuple[Any, Any, Any]]:
     """Each register's address, alignment, and which of its lanes are among the first `count`."""
-    limit = _broadcast(builder, builder.trunc(count, _INT32), kind.lanes)
+    limit = _broadcast(builder, builder.trunc(count, INT32), kind.lanes)
     return [
         (
-            _address(builder, pointer, start, kind.lanes),
-            _INT32(4),
+            register_address(builder, pointer, start, kind.lanes),
+            INT32(4),
             builder.icmp_signed("<", limit.type(list(range(start, start + kind.lanes))), limit),
         )
         for start in kind.starts
@@ -207,7 +206,7 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 @intrinsic
 def power_of_two(_: Any, exponents: Any) -> Any:
     """`2 ** exponents`, for whole numbers in float32's normal range."""
-    bits = ir.VectorType(_INT32, exponents.lanes)
+    bits = ir.VectorType(INT32, exponents.lanes)
 
     def each(builder: Any, register: Any) -> Any:
         # Adding 2**23 leaves the biased exponent in the low bits, and a NaN can't make that undefined.
@@ -229,24 +228,11 @@ def exp(x: Any) -> Any:
     return where(x <= -87, 0, series * power_of_two(twos))
 
 
-@intrinsic
-def lane_sum(_: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total, half = reduce(builder.fadd, cgutils.unpack_tuple(builder, arguments[0])), vector.lanes
-        while half := half // 2:
-            total = builder.fadd(
-                total, _shuffle(builder, total, total, [i ^ half for i in range(vector.lanes)])
-            )
-        return builder.extract_element(total, _INT32(0))
-
-    return types.float32(vector), emit
-
-
 @intrinsic(prefer_literal=True)
 def random_bits(_: Any, key: Any, start: Any, width: Any) -> Any:
     """The low bits of `mix(mix(key) + feature)`, as in `Ops.dropout`, for the features from `start` on."""
     kind = Vector(width.literal_value)
-    words = ir.VectorType(_INT32, kind.lanes)
+    words = ir.VectorType(INT32, kind.lanes)
 
     def mix(builder: Any, x: Any) -> Any:
         for shift, multiplier in noise.ROUNDS:
@@ -254,7 +240,7 @@ def random_bits(_: Any, key: Any, start: Any, width: Any) -> Any:
         return x
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        seed, feature = (builder.trunc(each, _INT32) for each in arguments[:2])
+        seed, feature = (builder.trunc(each, INT32) for each in arguments[:2])
         base = _broadcast(builder, builder.add(mix(builder, seed), feature), kind.lanes)
         hashes = [
             mix(builder, builder.add(base, words(list(range(at, at + kind.lanes))))) for at in kind.starts
@@ -265,75 +251,6 @@ def random_bits(_: Any, key: Any, start: Any, width: Any) -> Any:
     return kind(types.int64, types.int64, width), emit
 
 
-@intrinsic(prefer_literal=True)
-def spread(_: Any, vector: Any, times: Any) -> Any:
-    """Each lane, `times` times over: one weight for each head becomes one for each feature."""
-    kind = Vector(vector.width * times.literal_value)
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        given, made = cgutils.unpack_tuple(builder, arguments[0]), []
-        for start in kind.starts:
-            lanes = [min(start + lane, kind.width - 1) // times.literal_value for lane in range(kind.lanes)]
-            source = given[lanes[0] // vector.lanes]
-            made.append(_shuffle(builder, source, source, [lane % vector.lanes for lane in lanes]))
-        return cgutils.pack_array(builder, made)
-
-    return kind(vector, times), emit
-
-
-@intrinsic(prefer_literal=True)
-def head_dots(_: Any, left: Any, right: Any, heads: Any, size: Any) -> Any:
-    """The dot product of each head of two rows that are laid out `[heads, size]`."""
-    kind, length = Vector(heads.literal_value), size.literal_value
-    lanes = _lanes_for(length)
-
-    def products(builder: Any, pointers: Any, head: int) -> Any:
-        """A register whose lanes add up to one head's dot product."""
-        total, stop = ir.VectorType(_FLOAT, lanes)([-0.0] * lanes), (head + 1) * length
-        for start in range(head * length, stop if head < kind.width else 0, lanes):
-            a, b = (_load(builder, pointer, start, stop, lanes) for pointer in pointers)
-            total = builder.fadd(total, builder.fmul(a, b, flags=_CONTRACT), flags=_CONTRACT)
-        return total
-
-    def add_across(builder: Any, registers: list[Any]) -> Any:
-        """Lane `i` of the result is the sum of register `i`. Each round halves the registers."""
-        while half := len(registers) // 2:
-            straight = [lane + lanes if lane & half else lane for lane in range(lanes)]
-            crossed = [lane - half + lanes if lane & half else lane + half for lane in range(lanes)]
-            registers = [
-                builder.fadd(_shuffle(builder, a, b, straight), _shuffle(builder, a, b, crossed))
-                for a, b in zip(registers[:half], registers[half:], strict=True)
-            ]
-        return registers[0]
-
-    def packed(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        """Heads that would leave much of a register empty are multiplied as they lie, and then unpicked."""
-        a, b = (builder.load(_address(builder, p, 0, kind.width * length), align=4) for p in arguments[:2])
-        terms, left = builder.fmul(a, b), length
-        while left > 1:
-            step = left if left % 2 else 2
-            picks = [_shuffle(builder, terms, terms, range(i, terms.type.count, step)) for i in range(step)]
-            terms, left = reduce(builder.fadd, picks), left // step
-        return cgutils.pack_array(builder, [terms])
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        made = []
-        for start in kind.starts:
-            register = kind.register(None)
-            for first in range(0, min(kind.lanes, kind.width - start), lanes):
-                sums = add_across(
-                    builder, [products(builder, arguments[:2], start + first + i) for i in range(lanes)]
-                )
-                placed = _shuffle(builder, sums, sums, [lane % lanes for lane in range(kind.lanes)])
-                merged = [lane + kind.lanes * (lane >= first) for lane in range(kind.lanes)]
-                register = _shuffle(builder, register, placed, merged)
-            made.append(register)
-        return cgutils.pack_array(builder, made)
-
-    packs = LANES == 16 and 4 <= kind.width == kind.lanes and length < lanes and length % 2 == 0
-    return kind(left, right, heads, size), packed if packs else emit
-
-
 def _define(operators: Sequence[Callable[..., Any]], instruction: str) -> None:
     """Give vectors an operator. The instruction is LLVM's name for it, or a comparison's symbol."""
     compares = not instruction.isalpha()
@@ -341,7 +258,7 @@ def _define(operators: Sequence[Callable[..., Any]], instruction: str) -> None:
     def each(builder: Any, a: Any, b: Any) -> Any:
         if compares:
             return builder.fcmp_ordered(instruction, a, b)
-        return getattr(builder, instruction)(a, b, flags=_CONTRACT)
+        return getattr(builder, instruction)(a, b, flags=CONTRACT)
 
     def result(left: Any, right: Any) -> Vector | None:
         widths = {side.width for side in (left, right) if isinstance(side, Vector)}
