@@ -51,11 +51,19 @@ _LAYOUT = {
     "ThreadPool_NumThreads_Args": r"ctx num_threads",
 }
 
-# Our one attribute: four addresses, the scratch size, which buffer is in a workspace and where, the code.
-_HELP, _BAD_INDEX, _NO_MEMORY, _SPARE, _SCRATCH_BYTES, _SAVED, _SAVED_OFFSET, _CODE = range(8)
+# Our one attribute: four addresses, the scratch size, and which buffer is the saved arena, if XLA doesn't
+# hold it. That is at an offset in a workspace, or else on the shelf, where it takes so many bytes. Then come
+# the number of leading arguments that the code doesn't take, and the code. After it may come other code,
+# which takes them all, for a backward pass that finds its arena gone from the shelf.
+_HELP, _BAD_INDEX, _NO_MEMORY, _KEPT, _SCRATCH_BYTES, _SAVED, _SAVED_OFFSET, _SHELF_BYTES = range(8)
+_SKIPPED, _AGAIN, _AGAIN_SCRATCH_BYTES, _CODE = range(8, 12)
 
-_MOST_SPARE = 1 << 28
-"""Bytes of scratch that are kept for the next call, which would otherwise fault in fresh pages."""
+# What is kept between calls, which would otherwise fault in fresh pages: two blocks, and a count of stamps.
+_SPARE, _SHELF, _STAMPS = range(3)
+# A block starts with its size and, on the shelf, the stamp of the forward pass that filled it.
+_SIZE, _STAMP = range(2)
+MOST_KEPT = 1 << 29
+"""Bytes in each of those blocks."""
 
 _HUGE_PAGE = 1 << 21
 _MADV_HUGEPAGE = getattr(mmap, "MADV_HUGEPAGE", 0)
@@ -85,40 +93,46 @@ def _use_huge_pages(address: int, size: int) -> None:
 
 
 @inline
-def _take_scratch(spare: Any, size: int) -> int:
-    """The spare block if it is large enough, or else a new one. A block starts with its size."""
-    block = exchange(spare, 0)
-    if not block or words_at(block)[0] < size:
+def _take_block(place: Any, size: int) -> int:
+    """The block that is kept in this place if it is large enough, or else a new one."""
+    block = exchange(place, 0)
+    if not block or words_at(block)[_SIZE] < size:
         _free(block)
         size += size // 8  # So that a slightly larger batch fits.
         block = _malloc(size + 128)
         if block:
-            words_at(block)[0] = size
+            words_at(block)[_SIZE], words_at(block)[_STAMP] = size, -1
             _use_huge_pages(block, size)
     return block
 
 
 @inline
-def _return_scratch(spare: Any, block: int) -> None:
-    _free(exchange(spare, block) if block and words_at(block)[0] <= _MOST_SPARE else block)
+def _keep_block(place: Any, block: int) -> None:
+    _free(exchange(place, block) if block and words_at(block)[_SIZE] <= MOST_KEPT * 9 // 8 else block)
 
 
 @inline
-def _note_buffers(frame: Any, attribute: Any, bases: Any) -> int:
+def _contents(block: int) -> int:
+    return (block + 127) & -64
+
+
+@inline
+def _buffer(frame: Any, kind: int, index: int) -> int:
+    return words_at(words_at(frame[kind])[index])[_BUFFER_DATA]
+
+
+@inline
+def _note_buffers(frame: Any, skipped: int, bases: Any) -> int:
     """Write the addresses of the arguments and results into `bases`, and return how many there are."""
-    skipped = 1 if attribute[_SAVED] >= 0 else 0
-    given, results = words_at(frame[_ARGS]), words_at(frame[_RETS])
-    arguments = frame[_ARG_COUNT] - skipped
+    arguments, results = frame[_ARG_COUNT] - skipped, words_at(frame[_RETS])
     for index in range(arguments):
-        bases[index] = words_at(given[skipped + index])[_BUFFER_DATA]
+        bases[index] = _buffer(frame, _ARGS, skipped + index)
     for index in range(frame[_RET_COUNT]):
         buffer, size = words_at(results[index]), 4
         for axis in range(buffer[_BUFFER_RANK]):
             size *= words_at(buffer[_BUFFER_DIMS])[axis]
         bases[arguments + index] = buffer[_BUFFER_DATA]
         _use_huge_pages(buffer[_BUFFER_DATA], size)
-    if skipped:
-        bases[attribute[_SAVED]] = words_at(given[0])[_BUFFER_DATA] + attribute[_SAVED_OFFSET]
     return arguments + frame[_RET_COUNT]
 
 
@@ -138,21 +152,38 @@ def _help(job: Words) -> int:
 @inline
 def _execute(frame: Any) -> int:
     attribute = words_at(words_at(words_at(frame[_ATTRS])[0])[_ARRAY_DATA])
-    code = at(attribute, _CODE)
+    code, scratch_bytes, skipped = at(attribute, _CODE), attribute[_SCRATCH_BYTES], attribute[_SKIPPED]
+    kept, shelf, saved = words_at(attribute[_KEPT]), 0, 0
+    if attribute[_AGAIN]:
+        shelf, stamp = exchange(at(kept, _SHELF), 0), words_at(_buffer(frame, _ARGS, frame[_ARG_COUNT] - 1))
+        if shelf and words_at(shelf)[_STAMP] == stamp[0]:
+            saved = _contents(shelf)
+        else:
+            code, scratch_bytes, skipped = at(code, attribute[_AGAIN]), attribute[_AGAIN_SCRATCH_BYTES], 0
+    elif attribute[_SHELF_BYTES]:
+        shelf = _take_block(at(kept, _SHELF), attribute[_SHELF_BYTES])
+        if not shelf:
+            return _ask(frame, _CREATE_ERROR, 4, attribute[_NO_MEMORY], _RESOURCE_EXHAUSTED, 0)
+        stamp, saved = words_at(_buffer(frame, _RETS, frame[_RET_COUNT] - 1)), _contents(shelf)
+        stamp[0] = words_at(shelf)[_STAMP] = 1 + fetch_add(kept, _STAMPS, 1)
+    elif attribute[_SAVED] >= 0:
+        saved = _buffer(frame, _ARGS, 0) + attribute[_SAVED_OFFSET]
     # Scratch that XLA doesn't hold keeps its one temporary block small enough for the allocator to reuse.
-    spare = words_at(attribute[_SPARE])
-    scratch = _take_scratch(spare, attribute[_SCRATCH_BYTES])
+    scratch = _take_block(at(kept, _SPARE), scratch_bytes)
     # A helper may start after this call has returned, so the last to hold the job frees it.
     words = runner.BASES + runner.BUFFERS + frame[_ARG_COUNT] + frame[_RET_COUNT] + 1
     job = words_at(_calloc(words + code[runner.TASKS], 8))
     if not scratch or not address_of(job):
         _free(scratch)
+        _free(shelf)
         _free(address_of(job))
         return _ask(frame, _CREATE_ERROR, 4, attribute[_NO_MEMORY], _RESOURCE_EXHAUSTED, 0)
     job[runner.TOTAL], job[runner.BASES + runner.CODE] = code[runner.TASKS], address_of(code)
     job[runner.TAKEN] = address_of(at(job, words))
     bases = at(job, runner.BASES + runner.BUFFERS)
-    bases[_note_buffers(frame, attribute, bases)] = (scratch + 127) & -64
+    bases[_note_buffers(frame, skipped, bases)] = _contents(scratch)
+    if saved:
+        bases[attribute[_SAVED]] = saved
     threads = stack_words(1)
     threads[0] = job[runner.HOLDERS] = 1
     if code[runner.WORKERS] > 1:
@@ -164,7 +195,8 @@ def _execute(frame: Any) -> int:
     runner.wait_for(job, job[runner.TOTAL])
     failed = job[runner.STATUS]
     _let_go(job)
-    _return_scratch(spare, scratch)
+    _keep_block(at(kept, _SPARE), scratch)
+    _keep_block(at(kept, _SHELF), shelf)
     return _ask(frame, _CREATE_ERROR, 4, attribute[_BAD_INDEX], _INVALID_ARGUMENT, 0) if failed else 0
 
 
@@ -209,7 +241,7 @@ def register() -> tuple[list[int], Any]:
     # glibc goes on to reuse blocks as large as any that it has seen freed, up to 32 MiB. Show it one.
     np.empty(31 << 20, np.uint8)
     messages = [ctypes.create_string_buffer(text.encode()) for text in (OUT_OF_RANGE, "out of memory")]
-    held = [*messages, ctypes.c_int64()]
+    held = [*messages, (ctypes.c_int64 * 3)()]
     return [_help.address, *map(ctypes.addressof, held)], (handler, held)
 
 
@@ -221,11 +253,31 @@ def run(launch: Launch, arguments: list[Any], saved: int = -1, place: Place | No
     *results, ((scratch,), _) = launch.results
     if place and saved >= len(arguments):
         results[saved - len(arguments)] = (1,), "float32"
-    words = [*register()[0], 4 * scratch, *((saved, place.offset) if place else (-1, 0)), *launch.code]
+    where = (saved, place.offset, 0, 1) if place else (-1, 0, 0, 0)
+    return _call(results, [*(place or ())[:1], *arguments], [4 * scratch, *where, 0, 0, *launch.code])
+
+
+def run_onto_shelf(launch: Launch, arguments: list[Any]) -> list[Any]:
+    """A forward pass whose saved arena replaces the one on the shelf. Its last result is only a stamp."""
+    *results, ((saved,), _), ((scratch,), _) = launch.results
+    words = [4 * scratch, len(arguments) + len(results), 0, 4 * saved, 0, 0, 0, *launch.code]
+    return _call([*results, ((2,), "int32")], arguments, words)
+
+
+def run_from_shelf(
+    launch: Launch, again: tuple[array, int], inputs: list[Any], arguments: list[Any]
+) -> list[Any]:
+    """A backward pass whose last argument is that stamp. If the shelf has another's arena, `again` runs."""
+    *results, ((scratch,), _) = launch.results
+    words = [4 * scratch, len(arguments) - 1, 0, 0, len(inputs), len(launch.code), again[1]]
+    return _call(results, [*inputs, *arguments], [*words, *launch.code, *again[0]])
+
+
+def _call(results: list[tuple[tuple[int, ...], str]], arguments: list[Any], words: list[int]) -> list[Any]:
     function = jax.ffi.ffi_call(
         _TARGET, [jax.ShapeDtypeStruct(*each) for each in results], vmap_method="sequential"
     )
-    return varying_like(function(*(place or ())[:1], *arguments, plan=np.array(words, np.int64)), arguments)
+    return varying_like(function(*arguments, plan=np.array([*register()[0], *words], np.int64)), arguments)
 
 
 @cache

@@ -24,6 +24,10 @@ _THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else
 jax.tree_util.register_static(Program)  # It travels from the forward pass to the backward with the residuals.
 
 
+LEAST_SHELVED = 24 << 20
+"""Bytes. The allocator reuses XLA's temporary block while that is under 32 MiB."""
+
+
 class FusedJaxOps(FusedOps, JaxOps):
     def adopt(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         return map_arrays(jax.numpy.asarray, arguments)  # JAX narrows NumPy's 64-bit arrays.
@@ -60,17 +64,25 @@ class FusedJaxOps(FusedOps, JaxOps):
             assert program is not None  # Whether a block is fusable doesn't depend on its gradients.
             inputs = [primal.value for primal in primals]
             launch = program.launch(False, request.dims, _THREADS)
-            place = workspace.claim(4 * launch.results[-2][0][0])
-            *outputs, saved = ffi.run(launch, inputs, count + len(launch.results) - 2, place)
+            place = workspace.claim(size := 4 * launch.results[-2][0][0])
+            shelved = self.shelves and not place and LEAST_SHELVED <= size <= ffi.MOST_KEPT
+            if shelved:
+                *outputs, saved = ffi.run_onto_shelf(launch, inputs)
+            else:
+                *outputs, saved = ffi.run(launch, inputs, count + len(launch.results) - 2, place)
             ends = [*inputs, *outputs]
-            return outputs, (program, [ends[index] for index in program.kept], saved)
+            return outputs, (program, [ends[index] for index in program.kept], saved, inputs * shelved)
 
         def backward(residuals: Any, seeds: list[Any]) -> tuple[Array | None, ...]:
-            program, kept, saved = residuals
+            program, kept, saved, inputs = residuals
             given = [seeds[index] for index in program.differentiable]
             given = [jax.numpy.zeros(s.shape, s.dtype) if isinstance(s, SymbolicZero) else s for s in given]
             launch = program.launch(True, request.dims, _THREADS)
-            gradients = ffi.run(launch, [*kept, *given, saved], len(kept) + len(given), place)
+            if inputs:
+                again = program.launch_again(request.dims, _THREADS)
+                gradients = ffi.run_from_shelf(launch, again, inputs, [*kept, *given, saved])
+            else:
+                gradients = ffi.run(launch, [*kept, *given, saved], len(kept) + len(given), place)
             return tuple(map(dict(zip(program.receiving, gradients, strict=True)).get, range(count)))
 
         fused.defvjp(forward, backward, symbolic_zeros=True)

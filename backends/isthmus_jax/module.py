@@ -57,7 +57,9 @@ class GraphModule(hk.Module):
         if training and needs_keys(self._model, self._schema):
             bits = (jax.random.bits(hk.next_rng_key(), (rows,), jnp.uint32) for rows in size_of(batch))
             keys = Keys._make(each.view(jnp.int32) for each in bits)
-        outputs, state = self._model.apply(get_ops(self._fused), self._schema, weights, batch, training, keys)
+        ops = get_ops(self._fused)
+        ops.shelves = True
+        outputs, state = self._model.apply(ops, self._schema, weights, batch, training, keys)
         for name, value in state.items():
             hk.set_state(name, value)
         return outputs

@@ -18,6 +18,10 @@ PRECISION = "highest"
 
 
 class JaxOps(Ops):
+    shelves = False
+    """Whether the fused path keeps a large saved arena on the one shelf that outlasts a call. A backward pass
+    that finds it replaced repeats its forward pass, so this pays where a step has one large block."""
+
     def constant(self, value: np.ndarray, like: Array) -> Array:
         return jnp.asarray(value, like.dtype)
 

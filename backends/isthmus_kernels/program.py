@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from isthmus.tree import arrays_in, map_arrays
@@ -90,6 +90,22 @@ class Program:
         ]
         arenas = (scratch,) if backward else (saved, scratch)
         return Launch(array("q", code.tobytes()), results + [((size // 4,), "float32") for size in arenas])
+
+    def launch_again(self, dims: tuple[int, ...], threads: int) -> tuple[array, int]:
+        """The code and scratch bytes of a backward pass that first repeats the forward pass.
+
+        It takes all the inputs ahead of the backward pass's arguments, of which it reads only the seeds.
+        """
+        code, _, scratch = self._again.bind(dims, threads)
+        return array("q", code.tobytes()), scratch
+
+    @cached_property
+    def _again(self) -> Plan:
+        (ends, back), sizes = self._external, Sizes()
+        unread = [Buffer((0,), "float32") for _ in self.kept]
+        gradients = [value.buffer for value in self.gradients]
+        given = [*ends[: self._inputs], *unread, *back[len(unread) :], Arena.keeping(sizes, ()), *gradients]
+        return Plan(needed_calls([*self._passes[0], *self._passes[1]], gradients), given, sizes)
 
     def result(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         """The block's own return value, with real arrays in it."""

@@ -1,6 +1,7 @@
 """Models as `nn.Module`s and Haiku modules, against the reference backend."""
 
 import copy
+from unittest.mock import patch
 
 import haiku as hk
 import jax
@@ -8,6 +9,7 @@ import jraph
 import numpy as np
 import pytest
 import torch
+from jax.flatten_util import ravel_pytree
 from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import AddSelfLoops
 
@@ -19,6 +21,7 @@ from isthmus.data.encodings import encode
 from isthmus.graph import BatchSize, pad, unbatch
 from isthmus.models import GATv2, GraphNetwork, GraphTransformer
 from isthmus.tree import arrays_in
+from isthmus_jax import ffi
 from random_graphs import SCHEMA, assert_close, random_batch
 
 TRANSFORMER, NETWORK = GraphTransformer(layers=1), GraphNetwork(width=12)
@@ -132,3 +135,26 @@ def test_a_converted_batch_is_what_pyg_would_have_joined():
     joined = Batch.from_data_list(batch.to_data_list())
     torch.testing.assert_close(batch.to_dict(), joined.to_dict(), rtol=0, atol=0)
     assert batch.num_graphs == joined.num_graphs
+
+
+@pytest.mark.parametrize("model", [TRANSFORMER, NETWORK])
+def test_gradients_are_the_same_from_the_shelf_and_once_another_pass_has_taken_it(model, monkeypatch):
+    net = hk.without_apply_rng(
+        hk.transform_with_state(
+            lambda g: isthmus_jax.GraphModule(model, SCHEMA)(g, training=True, padded=False)
+        )
+    )
+    first, second = (isthmus_jax.to_jraph(random_batch(seed)) for seed in (0, 1))
+    params, state = net.init(None, first)
+
+    def pullback(graph):
+        return jax.vjp(lambda params: (net.apply(params, state, graph)[0] ** 2).sum(), params)[1]
+
+    wanted = [pullback(graph)(1.0) for graph in (first, second)]
+    monkeypatch.setattr("isthmus_jax.fused.LEAST_SHELVED", 1)
+    with patch.object(ffi, "run_from_shelf", wraps=ffi.run_from_shelf) as from_shelf:
+        replaced, shelved = pullback(first), pullback(second)
+        found = [replaced(1.0), shelved(1.0), shelved(1.0), jax.jit(lambda g: pullback(g)(1.0))(first)]
+    assert from_shelf.call_count == 4
+    for ours, theirs in zip(found, [*wanted, *wanted[::-1]], strict=True):
+        assert_close(*(ravel_pytree(each)[0] for each in (ours, theirs)))
