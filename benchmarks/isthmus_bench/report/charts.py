@@ -62,7 +62,7 @@ def speedups(results: Sequence[Result]) -> str:
 
 def _panel(lines: list[_Line], left: float, powers: range) -> list[str]:
     def position(value: float) -> float:
-        return left + 160 + 140 * (math.log2(value) - powers[0]) / (len(powers) - 1)
+        return left + 175 + 125 * (math.log2(value) - powers[0]) / (len(powers) - 1)
 
     marks = []
     for power in powers:
