@@ -241,7 +241,7 @@ def register() -> tuple[list[int], Any]:
     # glibc goes on to reuse blocks as large as any that it has seen freed, up to 32 MiB. Show it one.
     np.empty(31 << 20, np.uint8)
     messages = [ctypes.create_string_buffer(text.encode()) for text in (OUT_OF_RANGE, "out of memory")]
-    held = [*messages, (ctypes.c_int64 * 3)()]
+    held: list[Any] = [*messages, (ctypes.c_int64 * 3)()]
     return [_help.address, *map(ctypes.addressof, held)], (handler, held)
 
 

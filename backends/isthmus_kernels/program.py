@@ -104,8 +104,9 @@ class Program:
         (ends, back), sizes = self._external, Sizes()
         unread = [Buffer((0,), "float32") for _ in self.kept]
         gradients = [value.buffer for value in self.gradients]
-        given = [*ends[: self._inputs], *unread, *back[len(unread) :], Arena.keeping(sizes, ()), *gradients]
-        return Plan(needed_calls([*self._passes[0], *self._passes[1]], gradients), given, sizes)
+        arguments = [*ends[: self._inputs], *unread, *back[len(unread) :]]
+        calls = needed_calls([*self._passes[0], *self._passes[1]], gradients)
+        return Plan(calls, [*arguments, Arena.keeping(sizes, ()), *gradients], sizes)
 
     def result(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         """The block's own return value, with real arrays in it."""
