@@ -14,6 +14,7 @@ from isthmus.errors import IsthmusError
 from isthmus.schema import FeatureSpec, Schema
 
 FEATURES = ("nodes", "edges", "globals")
+_KINDS = ("node", "edge", "global")
 
 Read = TypeVar("Read")
 
@@ -119,34 +120,33 @@ def _columns(spec: FeatureSpec) -> str:
 
 
 def _unseen_categories(dataset: Dataset, schema: Schema) -> dict[int, str]:
-    graphs, reasons = dataset.graphs, {}
-    for kind, counts in (
-        ("node", graphs.n_node),
-        ("edge", graphs.n_edge),
-        ("global", np.ones(len(graphs), int)),
-    ):
-        categories, limits = getattr(graphs, f"{kind}_categories"), getattr(schema, f"{kind}s").vocabulary
-        if categories.shape[1] == len(limits):
-            rows, columns = np.nonzero(categories >= limits)
-            owners, firsts = np.unique(np.searchsorted(counts.cumsum(), rows, "right"), return_index=True)
-            for graph, row, column in zip(owners.tolist(), rows[firsts], columns[firsts], strict=True):
-                found, last = categories[row, column], limits[column] - 1
-                reasons[graph] = (
-                    f"{kind} column {column} has the category {found}, but the run's end at {last}"
-                )
+    reasons = {}
+    for kind in _KINDS:
+        limits, declared = (getattr(each, f"{kind}s").vocabulary for each in (schema, dataset.schema))
+        if len(declared) != len(limits) or not np.greater(declared, limits).any():
+            continue
+        categories = getattr(dataset.graphs, f"{kind}_categories")
+        rows, columns = np.nonzero(categories >= limits)
+        owners, firsts = np.unique(_owners(dataset, kind, rows), return_index=True)
+        for graph, row, column in zip(owners.tolist(), rows[firsts], columns[firsts], strict=True):
+            found, last = categories[row, column], limits[column] - 1
+            reasons[graph] = f"{kind} column {column} has the category {found}, but the run's end at {last}"
     return reasons
 
 
 def require_finite(dataset: Dataset) -> None:
     """Checked first, or a bad graph in the test split would fail the run only after all its training."""
-    graphs = dataset.graphs
-    for kind, values, counts in (
-        ("node", graphs.node_values, graphs.n_node),
-        ("edge", graphs.edge_values, graphs.n_edge),
-        ("global", graphs.global_values, np.ones(len(graphs), int)),
-    ):
+    for kind in _KINDS:
+        values = getattr(dataset.graphs, f"{kind}_values")
         if values.size and (bad := ~np.isfinite(values).all(1)).any():
-            graph = np.searchsorted(counts.cumsum(), bad.argmax(), "right")
+            graph = _owners(dataset, kind, bad.argmax())
             raise IsthmusError(
                 f"graph {graph} of {dataset.name}, counting from 0, has a NaN or infinite {kind} feature"
             )
+
+
+def _owners(dataset: Dataset, kind: str, rows: Any) -> Any:
+    """The graph of each of these rows."""
+    if kind == "global":
+        return rows
+    return np.searchsorted(getattr(dataset.graphs, f"n_{kind}").cumsum(), rows, "right")
